@@ -1,0 +1,175 @@
+"""Self-imitation as a callback, for any on-policy SB3 algorithm."""
+
+from abc import abstractmethod
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+from stable_baselines3.common.type_aliases import Schedule
+from stable_baselines3.common.utils import FloatSchedule
+
+from sb3_selfimitation import arguments
+from sb3_selfimitation.engine.threads import blas_threads
+from sb3_selfimitation.imitation.demonstrations import as_episode
+from sb3_selfimitation.imitation.episodes import Episode
+from sb3_selfimitation.imitation.learner import DEFAULT_IMITATION_COEF, RULES, SelfImitation
+from sb3_selfimitation.imitation.recorder import Recorder
+from sb3_selfimitation.imitation.rollout import Rollout
+from sb3_selfimitation.persistence import Location, append_state, atomic_write, read_state
+
+
+def current_value(schedule: float | Schedule, model: BaseAlgorithm) -> float:
+    """The value of a constant or a schedule, at the model's step."""
+    return FloatSchedule(schedule)(max(0.0, 1 - model.num_timesteps / max(model._total_timesteps, 1)))
+
+
+class MixingCallback(BaseCallback):
+    """Records each rollout, and writes each learner's mixed advantages into its columns of the rollout buffer."""
+
+    model: OnPolicyAlgorithm
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._recorder: Recorder | None = None
+        self._stale_starts: np.ndarray | None = None
+
+    @abstractmethod
+    def _learners(self) -> list[SelfImitation]:
+        """They share the envs evenly, in order."""
+
+    @abstractmethod
+    def _imitation_coefs(self) -> list[float]:
+        """The current one of each learner."""
+
+    def _after_mixing(self, rollouts: list[Rollout]) -> None:
+        pass
+
+    def _on_rollout_start(self) -> None:
+        if self._recorder is not None:  # the last rollout was cut short
+            for learner in self._learners():
+                learner.interrupt()
+            if self.model._last_episode_starts is self._stale_starts:  # SB3 left them one step behind
+                self.model._last_episode_starts = np.zeros(self.model.n_envs, bool)
+        self._recorder = Recorder(self.model)
+
+    def _on_step(self) -> bool:
+        assert self._recorder is not None
+        step = self.locals
+        self._recorder.record(step["new_obs"], step["rewards"], step["dones"], step["infos"])
+        self._stale_starts = self.model._last_episode_starts
+        return True
+
+    def _on_rollout_end(self) -> None:
+        assert self._recorder is not None
+        model, buffer, learners = self.model, self.model.rollout_buffer, self._learners()
+        whole, self._recorder = self._recorder.finish(learners[0].encoder), None
+        envs_each = model.n_envs // len(learners)
+        rollouts, metrics = [], []
+        with blas_threads():
+            for index, (learner, coef) in enumerate(zip(learners, self._imitation_coefs(), strict=True)):
+                envs = slice(index * envs_each, (index + 1) * envs_each)
+                rollouts.append(whole.columns(envs))
+                signals = learner.process(rollouts[-1], buffer.gamma, buffer.gae_lambda, coef)
+                if signals.advantages is not None:
+                    buffer.advantages[:, envs] = signals.advantages
+                if signals.returns is not None:
+                    buffer.returns[:, envs] = signals.returns
+                metrics.append(signals.metrics)
+            self._after_mixing(rollouts)
+        for name in set().union(*metrics):
+            self.logger.record(f"self_imitation/{name}", float(np.mean([each[name] for each in metrics if name in each])))
+
+
+class SelfImitationCallback(MixingCallback):
+    """Adds self-imitation and return redistribution to PPO, A2C, TRPO, MaskablePPO or RecurrentPPO.
+
+    :param imitation_coef: The weight of the imitation advantage, from 0 to 1; the environment's has the rest.
+        It can be a schedule. It counts as 0 while no stored episode is better than the policy's recent mean.
+    :param n_best_episodes: How many episodes to keep
+    :param redistribute: Whether to spread delayed rewards over the steps that earned them. Dense rewards stay as they are.
+    :param explore: Whether to reward novel states for as long as all returns have been equal
+    :param recipe: ``"paper"`` takes the published ranking, discriminator and reward in place of ours
+    """
+
+    def __init__(
+        self,
+        imitation_coef: float | Schedule = DEFAULT_IMITATION_COEF,
+        n_best_episodes: int = 10,
+        redistribute: bool = True,
+        explore: bool = False,
+        recipe: str = "default",
+    ):
+        super().__init__()
+        self._options = arguments.check(locals(), RULES)
+        self.imitation_coef = self._options.pop("imitation_coef")
+        self.learner: SelfImitation | None = None
+        self._spaces: tuple[Any, Any] | None = None
+        self._loaded: dict[str, Any] | None = None
+        self._demonstrations: list[tuple[Any, Any, Any]] = []
+
+    def _learners(self) -> list[SelfImitation]:
+        assert self.learner is not None
+        return [self.learner]
+
+    def _imitation_coefs(self) -> list[float]:
+        return [current_value(self.imitation_coef, self.model)]
+
+    def _init_callback(self) -> None:
+        model = self.model
+        if not isinstance(model, OnPolicyAlgorithm):
+            raise ValueError(f"SelfImitationCallback needs an on-policy algorithm such as PPO or A2C, not {type(model).__name__}")
+        if hasattr(model, "imitation_coef"):
+            raise ValueError(f"{type(model).__name__} imitates by itself: give it the arguments, and leave out the callback")
+        spaces = model.observation_space, model.action_space
+        if self._spaces not in (None, spaces):
+            raise ValueError(f"This callback has learned on the spaces {self._spaces}, not on {spaces}: make a new one")
+        self._spaces = spaces
+        if self.learner is None:
+            self.learner = SelfImitation(*spaces, model.seed, **self._options)
+            if self._loaded is not None:
+                self.learner.load_state_dict(self._loaded)
+                self._loaded = None
+        while self._demonstrations:
+            self.add_demonstration(*self._demonstrations.pop(0))
+
+    def add_demonstration(self, observations: Any, actions: Any, rewards: Any) -> None:
+        """See ``SIPPO.add_demonstration``. Before the first ``learn``, it is checked when that starts."""
+        if self.learner is None or self._spaces is None:
+            self._demonstrations.append((observations, actions, rewards))
+        else:
+            max_bytes = self.learner.bytes_per_episode(self.model.n_envs)
+            self.learner.best.add_demonstration(as_episode(observations, actions, rewards, *self._spaces, max_bytes))
+
+    @property
+    def best_episodes(self) -> list[Episode]:
+        """Copies of the stored episodes, best first."""
+        if self.learner is not None:
+            return deepcopy(self.learner.best.episodes)
+        return deepcopy(self._loaded["best"]["episodes"]) if self._loaded else []
+
+    def save(self, path: Location) -> None:
+        """Write the arguments, the best episodes, and the networks with their optimisers. Save the model beside it."""
+        state = {
+            "arguments": {"imitation_coef": self.imitation_coef, **self._options},
+            "spaces": self._spaces,
+            "learner": self._loaded if self.learner is None else self.learner.state_dict(),
+            "demonstrations": self._demonstrations,
+        }
+        with atomic_write(path) as file:
+            append_state(file, "SelfImitationCallback", state)
+
+    @classmethod
+    def load(cls, path: Location, **kwargs: Any) -> "SelfImitationCallback":
+        """Restore a saved callback. Load only files that you trust: they can run code.
+
+        :param kwargs: Arguments to change
+        """
+        state = read_state(path, "SelfImitationCallback")
+        if state is None:
+            raise ValueError(f"{path} was not saved by SelfImitationCallback")
+        callback = cls(**state["arguments"] | kwargs)
+        callback._spaces, callback._loaded, callback._demonstrations = state["spaces"], state["learner"], state["demonstrations"]
+        return callback

@@ -1,0 +1,1 @@
+"""Rollout collection and the PPO update, for one agent or many."""

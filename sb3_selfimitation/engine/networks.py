@@ -1,0 +1,50 @@
+"""What the engine needs from the agents' networks."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+from stable_baselines3.common.policies import ActorCriticPolicy
+
+from sb3_selfimitation.functional.observations import Observations
+
+
+class Networks(ABC):
+    """The actors and critics of several agents, for the length of one rollout or one update.
+
+    Arrays are ``(agents, batch, ...)``. An argument ``d_x`` is the derivative of the loss by ``x``.
+    """
+
+    def __init__(self, policies: Sequence[ActorCriticPolicy]):
+        self.policies = policies
+
+    @abstractmethod
+    def evaluate(self, observations: Observations, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Values, log-probabilities and entropies. The gradient methods refer to the last call."""
+
+    @abstractmethod
+    def values(self, observations: Observations) -> np.ndarray:
+        """The critics' estimates."""
+
+    @abstractmethod
+    def actor_parameters(self) -> np.ndarray:
+        """``(agents, n)``, in the order of ``actor_gradient``."""
+
+    @abstractmethod
+    def actor_gradient(self, d_log_prob: np.ndarray, d_entropy: float) -> np.ndarray:
+        """The gradient by the actors' parameters, as a new array."""
+
+    @abstractmethod
+    def backward(self, d_values: np.ndarray, d_log_prob: np.ndarray, d_entropy: float) -> None:
+        """Set the gradients of actors and critics."""
+
+    @abstractmethod
+    def backward_with(self, d_values: np.ndarray, actor_gradient: np.ndarray) -> None:
+        """Like ``backward``, but the actors' part is given."""
+
+    @abstractmethod
+    def step(self, agents: Sequence[int], max_grad_norm: float) -> None:
+        """Clip each of these agents' gradients, and step its optimiser."""
+
+    def write_back(self) -> None:  # noqa: B027 (nothing to do for networks that train the policies in place)
+        """Leave the current weights and optimiser state in the policies."""

@@ -1,0 +1,116 @@
+"""Once a rollout: score the agents, measure how alike they are, and work out what pushes them apart."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from sb3_selfimitation.ensemble.exchange import Exchange
+from sb3_selfimitation.ensemble.roles import Roles
+from sb3_selfimitation.ensemble.visitation import Visitation
+from sb3_selfimitation.functional.svgd import js_kernel, pairwise_log_d
+from sb3_selfimitation.imitation.features import Encoder
+from sb3_selfimitation.imitation.learner import SelfImitation
+from sb3_selfimitation.imitation.novelty import Novelty
+from sb3_selfimitation.imitation.rollout import Rollout
+from sb3_selfimitation.state import Stateful
+
+_N_SAMPLES = 256  # steps of each agent and rollout that the shared models learn from
+_SCORED_EPISODES = 10
+JS = 1.0
+
+
+class Report(NamedTuple):
+    """What all ranks need to know about one agent's rollout."""
+
+    states: np.ndarray
+    actions: np.ndarray
+    next_states: np.ndarray
+    returns: list[float]
+    top_reward: float
+    top_stored_reward: float
+
+
+class Diversity(Stateful):
+    """Every rank holds an identical copy, because each feeds it the same reports.
+
+    :param use_js: Whether the JS kernel and its repulsion are in use
+    :param explore: Whether agents take roles and explorers are paid for novelty
+    """
+
+    saved = ("rng", "visitation", "novelty", "roles", "divergence", "recent_returns")
+
+    def __init__(self, encoder: Encoder, n_agents: int, use_js: bool, explore: bool, seed: int):
+        self._use_js, self._explore = use_js, explore
+        self.rng = np.random.default_rng([seed, 4])
+        self.visitation = Visitation(encoder.n_state_features + encoder.n_action_features, n_agents, self.rng)
+        self.novelty, self.roles = Novelty(encoder.n_state_features, self.rng), Roles(n_agents)
+        self.divergence = np.zeros((n_agents, n_agents))
+        self.recent_returns: list[list[float]] = [[] for _ in range(n_agents)]
+
+    @property
+    def scores(self) -> np.ndarray:
+        """Each agent's mean return over its recent episodes."""
+        return np.array([np.mean(returns) if returns else -np.inf for returns in self.recent_returns])
+
+    def state_scale(self) -> tuple[np.ndarray, np.ndarray]:
+        """The centre and spread of all visited states. A feature that rarely changes is not blown up without bound."""
+        archive = self.novelty.archive.astype(np.float64)
+        spread = np.maximum(archive.std(0), np.ptp(archive, axis=0) / 10)
+        return archive.mean(0), np.where(spread > 1e-3 * np.abs(archive.mean(0)), spread, np.abs(archive.mean(0)) + 1)
+
+    def _visits(self, actions: np.ndarray, next_states: np.ndarray, states: np.ndarray) -> np.ndarray:
+        # Explorers are told apart by where they go: to differ in actions alone is easy, and finds nothing.
+        return np.concatenate([next_states, 0 * actions] if self._explore else [states, actions], axis=-1)
+
+    def _report(self, learner: SelfImitation, rollout: Rollout, rows: np.ndarray) -> Report:
+        states, actions, next_states = (array.reshape(rollout.dones.size, -1)[rows] for array in rollout.transitions)
+        stored = max((float(episode["rewards"].max()) for episode in learner.best.episodes), default=-np.inf)
+        return Report(states, actions, next_states, learner.latest_returns, float(rollout.rewards.max()), stored)
+
+    def _change_roles(self, reports: list[Report], learners: Sequence[SelfImitation], local: slice) -> None:
+        known = reports[int(self.scores.argmax())].top_stored_reward
+        discoveries = np.array([np.isfinite(known) and report.top_reward > known + 0.25 * abs(known) for report in reports])
+        was_exploring = self.roles.exploring.copy()
+        self.roles.update([report.returns for report in reports], self.scores, discoveries)
+        for learner, before, now in zip(learners, was_exploring[local], self.roles.exploring[local], strict=True):
+            if now:  # so that, once it finds something, it imitates that and not what it has left behind
+                learner.best.drop_own_episodes()
+            if now and not before:
+                learner.best.recent_returns = []
+
+    def repulsion_advantages(
+        self, learners: Sequence[SelfImitation], rollouts: list[Rollout], temperature: float, exchange: Exchange
+    ) -> np.ndarray | None:
+        """Learn from this rank's rollouts and the others', and return ``(steps, envs)`` advantages, if any agent has some."""
+        n_steps, local = rollouts[0].dones.size, exchange.share_of(len(self.divergence))
+        rows = self.rng.permutation(n_steps)[:_N_SAMPLES]
+        own = [self._report(learner, rollout, rows) for learner, rollout in zip(learners, rollouts, strict=True)]
+        reports = [report for of_rank in exchange.collect(own) for report in of_rank]
+        for recent, report in zip(self.recent_returns, reports, strict=True):
+            recent[:] = (recent + report.returns)[-max(_SCORED_EPISODES, len(report.returns)) :]
+
+        states, actions, next_states = (np.stack([report[field] for report in reports]) for field in range(3))
+        self.divergence = self.visitation.fit(self._visits(actions, next_states, states))
+        others = js_kernel(self.divergence, temperature) * (1 - np.eye(len(reports)))
+        if self._explore:
+            self._change_roles(reports, learners, local)
+            self.novelty.visit(np.concatenate(states), np.concatenate(next_states))
+        repelled = self.roles.exploring if self._explore else np.full(len(reports), self._use_js)
+        if not repelled[local].any():
+            return None
+
+        advantages = []
+        for agent, learner, rollout in zip(range(local.start, local.stop), learners, rollouts, strict=True):
+            rewards, steps = np.zeros(rollout.dones.shape), rollout.transitions
+            if not repelled[agent]:
+                advantages.append(rewards)
+                continue
+            if self._use_js:
+                logits = self.visitation.logits(self._visits(steps.actions, steps.next_states, steps.states))
+                rewards += JS * pairwise_log_d(logits, agent) @ (others[agent] / max(others[agent].sum(), 1e-300))
+            if self._explore:
+                rewards += self.novelty.rewards(steps.next_states)
+            advantages.append(learner.exploration_stream.advantages(rewards, *learner.standardized_states(rollout), rollout))
+        stacked = np.stack(advantages, axis=1)
+        return (stacked - stacked.mean((0, 2), keepdims=True)).reshape(len(stacked), -1).astype(np.float32)

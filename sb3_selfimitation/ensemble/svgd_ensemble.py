@@ -1,0 +1,304 @@
+"""The ensemble as an SB3 algorithm."""
+
+from collections import deque
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.buffers import RolloutBuffer
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
+from stable_baselines3.common.vec_env import VecEnv
+
+from sb3_selfimitation import arguments
+from sb3_selfimitation.callbacks import current_value
+from sb3_selfimitation.engine.networks import Networks
+from sb3_selfimitation.engine.stacked import StackedNetworks
+from sb3_selfimitation.engine.update import Coupling
+from sb3_selfimitation.ensemble.coupling import SteinDirection
+from sb3_selfimitation.ensemble.diversity import Diversity
+from sb3_selfimitation.ensemble.exchange import Exchange
+from sb3_selfimitation.ensemble.shared_statistics import SharedStatistics
+from sb3_selfimitation.envs import make_mujoco_vec_env
+from sb3_selfimitation.envs.registry import MUJOCO_IDS
+from sb3_selfimitation.functional.svgd import js_kernel, rbf_kernel
+from sb3_selfimitation.imitation.episodes import Episode
+from sb3_selfimitation.imitation.normalization import Normalization
+from sb3_selfimitation.imitation.rollout import Rollout
+from sb3_selfimitation.persistence import Location
+from sb3_selfimitation.sippo import SIPPO
+
+SelfEnsemble = TypeVar("SelfEnsemble", bound="SVGDEnsemble")
+
+RULES = {
+    "n_agents": arguments.integer(1),
+    "kernel": arguments.choice("js", "rbf", "independent"),
+    "temperature": arguments.number(0, exclusive=True),
+    "repulsion_coef": arguments.schedule(arguments.number(0)),
+    "explore": arguments.optional(arguments.flag()),
+}
+_INHERITED = (*SIPPO._rules, "policy_kwargs", "observation_space", "action_space", "rollout_buffer_class", "rollout_buffer_kwargs")
+SAME_INIT = True
+MIN_STD = None
+
+
+class SVGDEnsemble(SIPPO):
+    """SIPPO agents that share gradients with similar agents, and are pushed away from each other.
+
+    It takes every argument of SIPPO. ``n_steps`` and ``batch_size`` are per agent, and ``total_timesteps`` counts
+    the steps of all agents. ``predict`` and ``policy`` are the best agent's.
+
+    :param env: A VecEnv, whose envs are split evenly among the agents, or an id, of which each agent gets one env
+    :param n_agents: The number of agents. Under ``torchrun`` they are split among the ranks.
+    :param kernel: How similarity is measured: ``"js"`` on the states visited, ``"rbf"`` on parameters, or ``"independent"``
+    :param temperature: T in the JS kernel, ``exp(-JS / T)``
+    :param repulsion_coef: The weight of repulsion. It can be a schedule.
+    :param explore: If True, only agents that have stalled behind the leader are repelled, and they are also paid for
+        novelty. False is the published rule, which repels all agents alike. None means True for the JS kernel only.
+    """
+
+    file_kind = "SVGDEnsemble"
+    _rules: ClassVar[dict[str, arguments.Rule]] = SIPPO._rules | RULES
+
+    def __init__(
+        self,
+        policy: str | type[ActorCriticPolicy],
+        env: GymEnv | str,
+        *args: Any,
+        n_agents: int = 8,
+        kernel: str = "js",
+        temperature: float = 0.05,
+        repulsion_coef: float | Schedule = 1.0,
+        explore: bool | None = None,
+        **kwargs: Any,
+    ):
+        self.n_agents = RULES["n_agents"]("n_agents", n_agents)
+        self.kernel, self.temperature, self.repulsion_coef = kernel, temperature, repulsion_coef
+        self._exchange = Exchange()
+        if isinstance(env, str):
+            env = (make_mujoco_vec_env if env in MUJOCO_IDS else make_vec_env)(env, self._n_local)
+        if env is not None and kwargs.get("_init_setup_model", True):  # load() takes any env; learn() checks it
+            self._check_split(env.num_envs if isinstance(env, VecEnv) else 1)
+        super().__init__(policy, env, *args, explore=explore, **kwargs)  # type: ignore[arg-type]
+
+    @property
+    def _local(self) -> slice:
+        return self._exchange.share_of(self.n_agents)
+
+    @property
+    def _n_local(self) -> int:
+        return self._local.stop - self._local.start
+
+    @property
+    def _has_roles(self) -> bool:
+        return self.n_agents > 1 and (self.kernel == "js" if self.explore is None else self.explore)
+
+    def _check_split(self, n_envs: int) -> None:
+        if n_envs % self._n_local:
+            raise arguments.ArgumentError(
+                f"{n_envs} env(s) cannot be split among `n_agents`={self.n_agents}. Pass an env id, or a VecEnv whose n_envs "
+                f"is a multiple of {self._n_local}, such as make_vec_env(env_id, n_envs={self._n_local})."
+            )
+
+    def _agent_seed(self, seed: int, index: int) -> int:
+        return int(np.random.SeedSequence([seed, index]).generate_state(1)[0]) if index else seed
+
+    def _setup_agents(self) -> None:
+        self.agents = []
+        for index in range(self.n_agents):
+            agent = SIPPO(self.policy_class, None, device=self.device, _init_setup_model=False)  # type: ignore[arg-type]
+            vars(agent).update({name: getattr(self, name) for name in _INHERITED})
+            agent.explore = bool(self.explore) and self.n_agents == 1
+            agent.seed = None if self.seed is None else self._agent_seed(self.seed, index)
+            agent.n_envs = max(1, self.n_envs // self._n_local)
+            agent._setup_model()
+            agent.imitation.storage_bytes //= self.n_agents
+            agent.imitation.env_stream.always_normalize = self._has_roles
+            self.agents.append(agent)
+            if self.kernel == "js" and SAME_INIT:  # a gradient is of use to another agent only if their neurons play the same parts
+                agent.policy.load_state_dict(self.agents[0].policy.state_dict())
+        self.policies = th.nn.ModuleList(agent.policy for agent in self.agents)
+        self.policy = self.agents[0].policy
+        seed = 0 if self.seed is None else self.seed
+        self._diversity = Diversity(self.agents[0].imitation.encoder, self.n_agents, self.kernel == "js", self._has_roles, seed)
+        self._repulsion_advantages: np.ndarray | None = None
+        self._seed_rank(self.seed)
+
+    def set_random_seed(self, seed: int | None = None) -> None:
+        super().set_random_seed(seed)
+        if seed is not None and hasattr(self, "agents"):
+            for index, agent in enumerate(self.agents):
+                agent._seed_own_generators(self._agent_seed(seed, index))
+            self._seed_rank(seed)
+
+    def _seed_rank(self, seed: int | None) -> None:
+        """Each env gets the seed that it would have in a single process."""
+        if seed is not None and self._exchange.rank:
+            th.manual_seed(seed + self._exchange.rank)
+            if self.env is not None:
+                self.env.seed(seed + self._exchange.rank * self.n_envs)
+
+    @property
+    def best_agent(self) -> SIPPO:
+        """The agent with the best mean return over its recent episodes."""
+        return self.agents[int(self._diversity.scores.argmax())]
+
+    @property
+    def kernel_matrix(self) -> np.ndarray:
+        """The kernel between all agents. For independent ones it is the JS kernel, measured but not used."""
+        if self.kernel == "rbf":
+            return rbf_kernel(self._networks(self.agents).actor_parameters())[0]
+        return js_kernel(self._diversity.divergence, self.temperature)
+
+    def _local_agents(self) -> Sequence[SIPPO]:
+        return self.agents[self._local]
+
+    def _imitation_coefs(self) -> list[float]:
+        exploring = self._diversity.roles.exploring[self._local] & self._has_roles
+        return list(current_value(self.imitation_coef, self) * ~exploring)
+
+    def _setup_learn(
+        self,
+        total_timesteps: int,
+        callback: MaybeCallback = None,
+        reset_num_timesteps: bool = True,
+        tb_log_name: str = "run",
+        progress_bar: bool = False,
+    ) -> tuple[int, BaseCallback]:
+        self._check_split(self.n_envs)
+        self._statistics = SharedStatistics(self._vec_normalize_env)
+        if self._exchange.rank:  # only rank 0 writes
+            self.set_logger(Logger(None, []))
+            callback, progress_bar = None, False
+        for agent in self.agents:
+            if agent.ep_info_buffer is None or reset_num_timesteps:
+                agent.ep_info_buffer, agent.ep_success_buffer = (deque(maxlen=self._stats_window_size) for _ in range(2))
+        return super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
+
+    def _update_info_buffer(self, infos: list[dict[str, Any]], dones: np.ndarray | None = None) -> None:
+        super()._update_info_buffer(infos, dones)
+        if dones is not None and np.count_nonzero(dones):
+            for env in np.flatnonzero(dones):
+                self._local_agents()[env * self._n_local // len(dones)]._update_info_buffer([infos[env]], dones[env, None])
+
+    def learn(
+        self: SelfEnsemble,
+        total_timesteps: int,
+        callback: MaybeCallback = None,
+        log_interval: int = 1,
+        tb_log_name: str = "SVGDEnsemble",
+        reset_num_timesteps: bool = True,
+        progress_bar: bool = False,
+    ) -> SelfEnsemble:
+        return super().learn(total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar)
+
+    def collect_rollouts(self, env: VecEnv, callback: BaseCallback, rollout_buffer: RolloutBuffer, n_rollout_steps: int) -> bool:
+        complete = self._collect(env, callback, rollout_buffer, n_rollout_steps, self._exchange.n_ranks)
+        if not all(self._exchange.collect(complete)):
+            return False
+        if self._exchange.n_ranks > 1:
+            self._statistics.merge(self._exchange)
+        callback.on_rollout_end()
+        return True
+
+    def _after_mixing(self, rollouts: list[Rollout]) -> None:
+        diversity, learners = self._diversity, [agent.imitation for agent in self._local_agents()]
+        self._repulsion_advantages = diversity.repulsion_advantages(learners, rollouts, self.temperature, self._exchange)
+        for agent, exploring in zip(self._local_agents(), diversity.roles.exploring[self._local], strict=True):
+            if exploring and MIN_STD is not None and hasattr(agent.policy, "log_std"):
+                agent.policy.log_std.data.clamp_(min=agent.policy.log_std_init + MIN_STD)
+        self.policy = self.best_agent.policy
+        scores, pairs = diversity.scores, ~np.eye(self.n_agents, dtype=bool)
+        metrics = {f"agent_{index}_return": score for index, score in enumerate(scores) if np.isfinite(score)}
+        if metrics:
+            metrics |= {"best_return": scores.max(), "best_agent": scores.argmax()}
+        if self.n_agents > 1:
+            metrics |= {"js_mean": diversity.divergence[pairs].mean(), "kernel_mean": self.kernel_matrix[pairs].mean()}
+        if self._has_roles:
+            metrics["n_exploring"] = diversity.roles.exploring.sum()
+        for name, value in metrics.items():
+            self.logger.record(f"ensemble/{name}", float(value))
+
+    def _sees_raw_vectors(self) -> bool:
+        space = self.observation_space
+        return isinstance(space, spaces.Box) and len(space.shape) == 1 and not Normalization(self.env).active
+
+    def _coupling(self, networks: Networks) -> Coupling | None:
+        if self.n_agents == 1 or (self.kernel == "independent" and not self._has_roles):
+            return None
+        if self._has_roles and isinstance(networks, StackedNetworks) and self._sees_raw_vectors():
+            networks.standardize_inputs(*self._diversity.state_scale())
+        kernel = {"js": js_kernel(self._diversity.divergence, self.temperature), "independent": np.eye(self.n_agents)}
+        exploring = self._diversity.roles.exploring if self._has_roles else None
+        coef = current_value(self.repulsion_coef, self)
+        direction = SteinDirection(networks, self._exchange, kernel.get(self.kernel), coef, self.temperature, exploring)
+        advantages = self._repulsion_advantages
+        if advantages is not None and self.rollout_buffer.generator_ready:
+            advantages = advantages.T
+        return Coupling(direction, None if advantages is None else advantages.ravel())
+
+    def train(self) -> None:
+        super().train()
+        for agent in self.agents:
+            agent.num_timesteps, agent._n_updates = self.num_timesteps // self.n_agents, self._n_updates
+        if self._exchange.n_ranks > 1:
+            self._mirror_other_ranks()
+
+    def _mirror_other_ranks(self) -> None:
+        """So that rank 0 can evaluate and save all agents at any step, without asking the others."""
+        own = [(agent.get_parameters(), agent._extra_state()) for agent in self._local_agents()]
+        everyone = [state for of_rank in self._exchange.collect(own) for state in of_rank]
+        for agent, (parameters, state) in zip(self.agents, everyone, strict=True):
+            if agent not in self._local_agents():
+                agent.set_parameters(parameters)
+                agent._load_extra_state(state)
+        self.logger.record("ensemble/bytes_sent", self._exchange.bytes_sent)
+        self._exchange.bytes_sent = 0
+
+    def add_demonstration(self, observations: Any, actions: Any, rewards: Any) -> None:
+        """Give the episode to every agent. See ``SIPPO.add_demonstration``."""
+        for agent in self.agents:
+            agent.add_demonstration(observations, actions, rewards)
+
+    @property
+    def best_episodes(self) -> list[Episode]:
+        """Those of the best agent."""
+        return self.best_agent.best_episodes
+
+    def export_ppo(self, path: Location) -> None:
+        """Export the best agent. See ``SIPPO.export_ppo``."""
+        if not self._exchange.rank:
+            self.best_agent.export_ppo(path)
+
+    def save(self, path: Location, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:
+        """Save all agents in one zip. Under ``torchrun`` only rank 0 writes."""
+        if not self._exchange.rank:
+            super().save(path, exclude, include)
+
+    def set_parameters(self, load_path_or_dict: Any, exact_match: bool = True, device: th.device | str = "auto") -> None:
+        if exact_match and isinstance(load_path_or_dict, dict):
+            n_saved = sum(name.startswith("policies.") and name.endswith(".optimizer") for name in load_path_or_dict)
+            if n_saved != self.n_agents:
+                raise RuntimeError(f"`n_agents` is {self.n_agents}, but the parameters are those of an ensemble of {n_saved}")
+        super().set_parameters(load_path_or_dict, exact_match, device)
+
+    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
+        return [f"policies.{index}{part}" for index in range(self.n_agents) for part in ("", ".optimizer")], []
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "agents", "_diversity", "_exchange", "_statistics", "_repulsion_advantages"]
+
+    def _extra_state(self) -> dict[str, Any]:
+        return {"agents": [agent._extra_state() for agent in self.agents], "diversity": self._diversity.state_dict()}
+
+    def _load_extra_state(self, state: dict[str, Any]) -> None:
+        for agent, saved in zip(self.agents, state["agents"], strict=True):
+            agent._load_extra_state(saved)
+            agent.num_timesteps = self.num_timesteps // self.n_agents
+        self._diversity.load_state_dict(state["diversity"])
+        self.policy = self.best_agent.policy

@@ -1,0 +1,34 @@
+"""One classifier that tells whose state it sees. It stands for the discriminators of all pairs of agents."""
+
+import numpy as np
+
+from sb3_selfimitation.engine.mlp import Perceptron
+from sb3_selfimitation.functional.logits import log_softmax
+from sb3_selfimitation.functional.svgd import js_divergence
+from sb3_selfimitation.imitation.features import Moments
+from sb3_selfimitation.state import Stateful
+
+_BATCH_SIZE, _EPOCHS = 256, 2
+
+
+class Visitation(Stateful):
+    saved = ("classifier", "inputs", "rng")
+
+    def __init__(self, n_features: int, n_agents: int, rng: np.random.Generator):
+        self.classifier = Perceptron(n_features, n_agents, rng, learning_rate=3e-3)
+        self.inputs, self.rng = Moments(n_features, memory=100_000), rng
+
+    def logits(self, features: np.ndarray) -> np.ndarray:
+        return self.classifier(self.inputs.standardize(features))
+
+    def fit(self, samples: np.ndarray) -> np.ndarray:
+        """Train on ``(agents, n, features)``, and return the JS divergence of each pair."""
+        n_agents, n_samples, n_features = samples.shape
+        self.inputs.update(samples)
+        inputs = self.inputs.standardize(samples.reshape(-1, n_features))
+        for _ in range(_EPOCHS):
+            for rows in np.array_split(self.rng.permutation(len(inputs)), -(-len(inputs) // _BATCH_SIZE)):
+                upstream = np.exp(log_softmax(self.classifier(inputs[rows])))
+                upstream[np.arange(len(rows)), rows // n_samples] -= 1
+                self.classifier.descend(upstream)
+        return js_divergence(self.classifier(inputs).reshape(n_agents, n_samples, n_agents))

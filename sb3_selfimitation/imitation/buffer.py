@@ -1,0 +1,97 @@
+"""The best episodes so far, and how far they are ahead of the policy."""
+
+import math
+
+import numpy as np
+
+from sb3_selfimitation.functional.observations import Observations, map_obs, take
+from sb3_selfimitation.imitation.episodes import Episode, GrowingEpisode
+from sb3_selfimitation.state import Stateful
+
+RECENT_EPISODES = 100  # the window that stands for the current policy
+EXCEPTIONAL_LEAD = 4.0  # in standard deviations of that window: more than luck explains
+
+
+class BestEpisodes(Stateful):
+    """Episodes ranked by return.
+
+    - Of two with the same return, the newer ranks higher.
+    - One is sampled in proportion to its margin over the mean recent return. Adding a constant to all returns
+      changes nothing, and with no margin, as when all returns tie, nothing is imitated.
+    - One that is older than the recent window leaves, unless it is exceptional or a demonstration.
+    """
+
+    saved = ("episodes", "expiries", "recent_returns", "n_seen", "has_varied")
+
+    def __init__(self, capacity: int):
+        self.capacity = capacity
+        self.episodes: list[Episode] = []
+        self.expiries: list[float] = []
+        self.recent_returns: list[float] = []
+        self.n_seen = 0
+        self.has_varied = False  # whether any two returns have differed
+
+    def _outranks(self, new: GrowingEpisode, old: Episode) -> bool:
+        return new.total_reward >= old["total_reward"]
+
+    def _insert(self, episode: GrowingEpisode, expiry: float) -> None:
+        rank = next((i for i, old in enumerate(self.episodes) if self._outranks(episode, old)), len(self.episodes))
+        if rank < self.capacity:
+            self.episodes.insert(rank, episode.finish())
+            self.expiries.insert(rank, expiry)
+        del self.episodes[self.capacity :], self.expiries[self.capacity :]
+
+    def _retire(self) -> None:
+        exceptional = np.mean(self.recent_returns) + EXCEPTIONAL_LEAD * np.std(self.recent_returns)
+        for index in reversed(range(len(self.episodes))):
+            if self.expiries[index] <= self.n_seen and self.episodes[index]["total_reward"] <= exceptional:
+                del self.episodes[index], self.expiries[index]
+
+    def add(self, played: list[GrowingEpisode]) -> None:
+        """Offer the episodes that the policy has just played, oldest first."""
+        if not played:
+            return
+        self.recent_returns = (self.recent_returns + [episode.total_reward for episode in played])[-RECENT_EPISODES:]
+        self.n_seen += len(played)
+        self.has_varied |= max(self.recent_returns) > min(self.recent_returns)
+        self._retire()
+        for episode in played:
+            self._insert(episode, self.n_seen + RECENT_EPISODES)
+
+    def add_demonstration(self, episode: GrowingEpisode) -> None:
+        self._insert(episode, math.inf)
+
+    def drop_own_episodes(self) -> None:
+        """Keep only the demonstrations."""
+        self.episodes = [episode for episode, expiry in zip(self.episodes, self.expiries, strict=True) if expiry == math.inf]
+        self.expiries = [math.inf] * len(self.episodes)
+
+    @property
+    def returns(self) -> np.ndarray:
+        return np.array([episode["total_reward"] for episode in self.episodes])
+
+    def weights(self) -> np.ndarray:
+        """The probability of sampling each episode. All are zero if none is worth imitating."""
+        if not self.recent_returns:
+            return np.zeros(len(self.episodes))
+        baseline = np.mean(self.recent_returns)
+        margins = np.where(self.returns - baseline > 1e-6 * abs(baseline), self.returns - baseline, 0.0)
+        return margins / (margins.sum() or 1.0)
+
+    def lead(self, n_recent: int = RECENT_EPISODES) -> float:
+        """How far the sampled episodes are ahead of recent ones, in standard deviations of the latter."""
+        weights = self.weights()
+        if not weights.any():
+            return 0.0
+        recent = self.recent_returns[-n_recent:]
+        margin = weights @ self.returns - np.mean(recent)
+        return float(margin / max(np.std(recent), 0.01 * abs(margin), 1e-300))
+
+    def sample(self, n_samples: int, rng: np.random.Generator) -> tuple[Observations, np.ndarray]:
+        """Raw observations and their actions, grouped by episode."""
+        observations, actions = [], []
+        for episode, count in zip(self.episodes, rng.multinomial(n_samples, self.weights()), strict=True):
+            steps = rng.integers(len(episode["actions"]), size=count)
+            observations.append(take(episode["observations"], steps))
+            actions.append(episode["actions"][steps])
+        return map_obs(lambda *parts: np.concatenate(parts), *observations), np.concatenate(actions)

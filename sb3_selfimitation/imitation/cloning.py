@@ -1,0 +1,46 @@
+"""Raise the probability of the best episodes' actions, inside PPO's trust region."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from sb3_selfimitation.engine.networks import Networks
+from sb3_selfimitation.engine.update import Batch, Settings, update
+from sb3_selfimitation.functional.observations import map_obs, take
+from sb3_selfimitation.imitation.learner import SelfImitation
+from sb3_selfimitation.imitation.normalization import Normalization
+
+_SHARE = 0.25  # of the samples in a PPO update
+
+
+def clone_best_episodes(
+    networks: Networks, learners: Sequence[SelfImitation | None], normalization: Normalization, ppo: Settings, rollout_size: int
+) -> float:
+    """A PPO update in which each stored action has an advantage of 1. Each agent's strength scales its clip range.
+
+    :param learners: None for an agent that does not imitate
+    :return: The mean strength
+    """
+    strengths = np.array([learner.cloning_strength() if learner else 0 for learner in learners], np.float32)
+    active = np.flatnonzero(strengths)
+    if not len(active):
+        return 0.0
+    n_samples = max(2, int(_SHARE * rollout_size))
+    cloners = [learner for learner, strength in zip(learners, strengths, strict=True) if learner and strength]
+    observations, actions = zip(*(learner.best.sample(n_samples, learner.rng) for learner in cloners), strict=True)
+    inputs = normalization.to_policy(map_obs(lambda *parts: np.concatenate(parts), *observations))
+    targets, policy = np.concatenate(actions), networks.policies[0]
+    if policy.squash_output:
+        targets = policy.scale_action(targets)
+
+    # An agent that does not clone reads another's rows, and takes no step.
+    rows = np.tile(np.arange(n_samples), (len(learners), 1))
+    rows[active] += n_samples * np.arange(len(active))[:, None]
+    log_probs, zeros = np.zeros((2, len(targets)), np.float32)
+    for part in np.array_split(rows, -(-n_samples // ppo.batch_size), axis=1):
+        log_probs[part[active]] = networks.evaluate(take(inputs, part), targets[part])[1][active]
+    batch = Batch(rows, inputs, targets, log_probs, values=zeros, advantages=zeros + 1, returns=zeros)
+    settings = Settings(ppo.n_epochs, ppo.batch_size, ppo.clip_range * strengths[:, None], ppo.max_grad_norm)
+    order = np.random.default_rng(0)  # the samples are random already, and no agent's generator depends on another's
+    update(networks, batch, settings, order.permutation, active=strengths > 0)
+    return float(strengths.mean())

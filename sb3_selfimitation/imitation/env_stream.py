@@ -1,0 +1,59 @@
+"""The environment's reward stream, whose critic is the policy's own."""
+
+import numpy as np
+
+from sb3_selfimitation.functional.advantages import discounted_sum
+from sb3_selfimitation.imitation.features import Moments
+from sb3_selfimitation.imitation.redistribution import Mode, Redistribution
+from sb3_selfimitation.imitation.rollout import Rollout
+from sb3_selfimitation.state import Stateful
+
+DENSE_SHARE = 0.9  # a reward that is non-zero on more steps than this is left as it is
+
+
+class EnvStream(Stateful):
+    """Chooses the rewards that the policy's critic learns, and whether a time limit bootstraps."""
+
+    saved = ("redistribution", "paid", "paid_mid_episode", "discounted_returns")
+
+    def __init__(self, n_states: int, n_actions: int, rng: np.random.Generator):
+        self.redistribution = Redistribution(n_states, n_actions, rng)
+        self.paid, self.paid_mid_episode = Moments(1, memory=4096), Moments(1, memory=4096)
+        self.discounted_returns = Moments(1, memory=200_000)
+        self.always_normalize = False  # whether rewards that stay where they were paid are rescaled too
+        self._running_returns = np.zeros(0)
+
+    @property
+    def guidance(self) -> float:
+        """From 0 to 1: how well the stream's rewards tell each step what it earned."""
+        return float(self.paid.mean[0]) if self.redistribution.mode == Mode.AS_PAID else self.redistribution.fit_quality
+
+    def _normalize(self, rewards: np.ndarray, rollout: Rollout, gamma: float) -> np.ndarray:
+        """Divide by the size of the discounted return, as VecNormalize does, but without its clipping."""
+        if self._running_returns.shape != rollout.starts.shape:
+            self._running_returns = np.zeros(rollout.starts.shape)
+        carry = gamma * ~np.vstack([rollout.starts, rollout.dones[:-1]])
+        terms = rewards.copy()
+        terms[0] += carry[0] * self._running_returns
+        returns = discounted_sum(terms[::-1], carry[::-1])
+        self._running_returns = returns[0]
+        self.discounted_returns.update(returns)
+        return rewards / self.discounted_returns.std
+
+    def rewrite(self, rollout: Rollout, gamma: float, redistribute: bool) -> tuple[np.ndarray, np.ndarray] | None:
+        """Rewards and bootstraps, or None to leave the algorithm's own."""
+        paid = rollout.rewards != 0
+        self.paid.update(paid.astype(float))
+        self.paid_mid_episode.update((paid & ~rollout.dones).astype(float))
+        if not redistribute or self.paid.mean[0] > DENSE_SHARE:
+            self.redistribution.interrupt()
+            self.redistribution.mode = int(Mode.AS_PAID)
+        elif (rewards := self.redistribution(rollout)) is not None:
+            return self._normalize(rewards, rollout, gamma), rollout.bootstraps
+
+        if self.paid_mid_episode.mean[0] > 0 or self.paid.mean[0] == 0:
+            return (self._normalize(rollout.rewards, rollout, gamma), rollout.bootstraps) if self.always_normalize else None
+        # A payout at a time limit is for the whole episode. Bootstrapping would count it again and again.
+        # While redistribution warms up, payouts stay out of the running scale, which they would dominate for long.
+        rewards = rollout.seen_rewards if redistribute else self._normalize(rollout.rewards, rollout, gamma)
+        return rewards, rollout.bootstraps * ~(paid & rollout.truncated)

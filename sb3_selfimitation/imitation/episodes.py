@@ -1,0 +1,90 @@
+"""Cut rollouts into whole episodes, within a memory limit."""
+
+from typing import TypedDict
+
+import numpy as np
+
+from sb3_selfimitation.functional.observations import Observations, arrays_of, map_obs, take
+from sb3_selfimitation.imitation.rollout import Rollout
+
+STORAGE_BYTES = 4 << 30  # for the best episodes and the unfinished ones of one model
+MAX_STORED_STEPS = 200_000  # per episode
+
+
+class Episode(TypedDict):
+    """One row per stored step: every step, or every ``stride``-th of an episode that passed the limit."""
+
+    observations: Observations
+    actions: np.ndarray
+    rewards: np.ndarray
+    total_reward: float
+    length: int
+    stride: int
+
+
+def _compact(array: np.ndarray) -> np.ndarray:
+    """A copy, which does not keep the rollout alive."""
+    return array.astype(np.float32 if array.dtype == np.float64 else array.dtype)
+
+
+class GrowingEpisode:
+    """Past its limit it drops every other step, so what it holds stays an even sample of the whole episode."""
+
+    def __init__(self, max_bytes: int):
+        self._max_bytes = max_bytes
+        self._pieces: list[tuple[Observations, np.ndarray, np.ndarray]] = []
+        self.total_reward, self.length, self.stride = 0.0, 0, 1
+
+    def _merged(self) -> tuple[Observations, np.ndarray, np.ndarray]:
+        observations, actions, rewards = zip(*self._pieces, strict=True)
+        return map_obs(lambda *parts: np.concatenate(parts), *observations), np.concatenate(actions), np.concatenate(rewards)
+
+    def extend(self, observations: Observations, actions: np.ndarray, rewards: np.ndarray) -> None:
+        kept = slice(-self.length % self.stride, None, self.stride)
+        piece = map_obs(_compact, take(observations, kept)), actions[kept].copy(), rewards[kept].copy()
+        self._pieces.append(piece)
+        self.total_reward += float(rewards.sum())
+        self.length += len(rewards)
+        step_bytes = sum(array.itemsize * array[0:1].size for array in (*arrays_of(piece[0]), actions, rewards))
+        while -(-self.length // self.stride) > max(1, min(MAX_STORED_STEPS, self._max_bytes // step_bytes)):
+            observations, actions, rewards = (map_obs(lambda array: array[::2].copy(), part) for part in self._merged())
+            self._pieces, self.stride = [(observations, actions, rewards)], 2 * self.stride
+
+    def finish(self) -> Episode:
+        observations, actions, rewards = self._merged()
+        return Episode(
+            observations=observations,
+            actions=actions,
+            rewards=rewards,
+            total_reward=self.total_reward,
+            length=self.length,
+            stride=self.stride,
+        )
+
+
+class EpisodeAssembler:
+    """Carries unfinished episodes from one rollout to the next. One whose start it did not see is ignored."""
+
+    def __init__(self) -> None:
+        self._unfinished: dict[int, GrowingEpisode] = {}
+
+    def add(self, rollout: Rollout, max_bytes: int) -> list[GrowingEpisode]:
+        """The episodes that ended, in order of time.
+
+        :param max_bytes: The limit for each episode
+        """
+        ended = []
+        for env, dones in enumerate(rollout.dones.T):
+            episode = GrowingEpisode(max_bytes) if rollout.starts[env] else self._unfinished.get(env)
+            self._unfinished.pop(env, None)
+            start = 0
+            for stop in sorted({*(np.flatnonzero(dones) + 1).tolist(), len(dones)}):
+                if episode is not None:
+                    steps = np.s_[start:stop, env]
+                    episode.extend(take(rollout.observations, steps), rollout.actions[steps], rollout.rewards[steps])
+                    if dones[stop - 1]:
+                        ended.append((stop, episode))
+                    else:
+                        self._unfinished[env] = episode
+                episode, start = GrowingEpisode(max_bytes), stop
+        return [episode for _, episode in sorted(ended, key=lambda pair: pair[0])]

@@ -1,0 +1,92 @@
+"""Flat vectors for the small networks, from any observation and action space that PPO takes."""
+
+import math
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.preprocessing import get_obs_shape
+
+from sb3_selfimitation.functional.observations import Observations, map_obs
+from sb3_selfimitation.state import Stateful
+
+IMAGE_FEATURES = 256  # an image with more values is averaged over a grid, down to about this many
+
+
+def _pool(images: np.ndarray) -> np.ndarray:
+    """The channels are the shortest axis."""
+    if np.argmin(images.shape[-3:]) == 2:
+        images = np.moveaxis(images, -1, -3)
+    channels, height, width = images.shape[-3:]
+    side = max(4, math.isqrt(IMAGE_FEATURES // channels))
+    kernel = (math.ceil(height / side), math.ceil(width / side))
+    # A few at a time, because a rollout of float images would be four times the size of the buffer.
+    flat = images.reshape(-1, channels, height, width)
+    parts = (th.tensor(flat[start : start + 32], dtype=th.float32) for start in range(0, len(flat), 32))
+    return th.cat([th.nn.functional.avg_pool2d(part, kernel, ceil_mode=True) for part in parts]).numpy()
+
+
+def _flatten(space: spaces.Space, values: Observations, leading: tuple[int, ...]) -> np.ndarray:
+    if isinstance(space, spaces.Dict):
+        return np.concatenate([_flatten(part, values[key], leading) for key, part in space.items()], axis=-1)
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+        columns = values.reshape(*leading, -1)
+        values = np.concatenate([columns[..., i, None] == np.arange(count) for i, count in enumerate(counts)], axis=-1)
+    elif len(space.shape or ()) == 3 and spaces.flatdim(space) > IMAGE_FEATURES:
+        values = _pool(values)
+    return values.reshape(*leading, -1).astype(np.float32, copy=False)
+
+
+class Moments(Stateful):
+    """A running mean and standard deviation per column.
+
+    :param memory: Samples after which old ones start to fade
+    """
+
+    saved = ("mean", "variance", "count")
+
+    def __init__(self, size: int, memory: float = math.inf):
+        self.mean, self.variance, self.count = np.zeros(size), np.zeros(size), 0.0
+        self._memory = memory
+
+    def update(self, samples: np.ndarray) -> None:
+        samples = samples.reshape(-1, len(self.mean))
+        self.count = min(self.count, self._memory) + len(samples)
+        # Relative to one sample, float32 sums are accurate, and a constant column has no variance at all.
+        offsets = samples - samples[0]
+        mean_offset = np.ones(len(samples), samples.dtype) @ offsets / len(samples)
+        offsets -= mean_offset
+        variance = np.einsum("ij,ij->j", offsets, offsets) / len(samples)
+        share, shift = len(samples) / self.count, samples[0] + mean_offset - self.mean
+        self.mean += share * shift
+        self.variance += share * (variance - self.variance + (1 - share) * shift**2)
+
+    @property
+    def std(self) -> np.ndarray:
+        """1 for a column that has not varied."""
+        return np.where(self.variance > 1e-12 * self.mean**2 + 1e-30, np.sqrt(self.variance), 1.0)
+
+    def standardize(self, samples: np.ndarray) -> np.ndarray:
+        scaled = samples - self.mean.astype(np.float32)
+        scaled /= self.std.astype(np.float32)
+        return np.clip(scaled, -10, 10, out=scaled)
+
+
+class Encoder:
+    """Discrete values become one-hot, and images a coarse grid of averages: no second CNN is trained."""
+
+    def __init__(self, observation_space: spaces.Space, action_space: spaces.Space):
+        self._observation_space, self._action_space = observation_space, action_space
+        blank = map_obs(lambda shape: np.zeros((1, *shape)), get_obs_shape(observation_space))
+        self.n_state_features, self.n_action_features = self.states(blank, 1).shape[-1], spaces.flatdim(action_space)
+
+    def states(self, observations: Observations, *leading: int) -> np.ndarray:
+        return _flatten(self._observation_space, observations, leading)
+
+    def actions(self, actions: np.ndarray) -> np.ndarray:
+        space = self._action_space
+        if not isinstance(space, spaces.Box):
+            return _flatten(space, actions, actions.shape[:-1])
+        low, high = space.low.ravel(), space.high.ravel()
+        return ((2 * actions - low - high) / np.where(high > low, high - low, 1)).astype(np.float32)

@@ -1,0 +1,156 @@
+"""Everything that one agent learns besides its policy."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from sb3_selfimitation import arguments
+from sb3_selfimitation.functional.advantages import gae
+from sb3_selfimitation.functional.logits import sigmoid, softplus
+from sb3_selfimitation.functional.observations import Observations
+from sb3_selfimitation.imitation import paper
+from sb3_selfimitation.imitation.buffer import BestEpisodes
+from sb3_selfimitation.imitation.discriminator import Discriminator
+from sb3_selfimitation.imitation.env_stream import EnvStream
+from sb3_selfimitation.imitation.episodes import STORAGE_BYTES, EpisodeAssembler
+from sb3_selfimitation.imitation.features import Encoder, Moments
+from sb3_selfimitation.imitation.novelty import Novelty
+from sb3_selfimitation.imitation.redistribution import Mode
+from sb3_selfimitation.imitation.rollout import Rollout
+from sb3_selfimitation.imitation.streams import AdvantageScale, Stream
+from sb3_selfimitation.state import Stateful
+
+DEFAULT_IMITATION_COEF = 0.3
+RULES = {
+    "imitation_coef": arguments.schedule(arguments.number(0, 1)),
+    "n_best_episodes": arguments.integer(1),
+    "redistribute": arguments.flag(),
+    "explore": arguments.flag(),
+    "recipe": arguments.choice("default", "paper"),
+}
+_NOVELTY_WEIGHT = 0.8
+_LATEST_EPISODES = 16
+_IMITATION_LEADS = 1.0, 2.5
+_CLONING_LEADS = 2.5, 5.0  # from none to full strength. The best tenth of ordinary returns leads by about 1.8.
+_MAX_DISCRIMINATOR_SAMPLES = 1024
+REWARD = "softplus"
+
+
+@dataclass
+class Signals:
+    """What to write into the rollout buffer. None leaves the algorithm's own numbers."""
+
+    advantages: np.ndarray | None
+    returns: np.ndarray | None
+    metrics: dict[str, float]
+
+
+class SelfImitation(Stateful):
+    """Turns each of an agent's rollouts into a mix of advantages. The arguments are those of ``SelfImitationCallback``."""
+
+    saved = ("rng", "best", "states", "env_stream", "env_scale", "discriminator", "stream", "novelty", "exploration_stream")
+
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        seed: int | None,
+        n_best_episodes: int,
+        redistribute: bool,
+        explore: bool,
+        recipe: str,
+    ):
+        self.redistribute, self.explore, self._as_published = redistribute, explore, recipe == "paper"
+        self.storage_bytes = STORAGE_BYTES
+        self.rng = np.random.default_rng(None if seed is None else [seed, 2])
+        self.encoder = Encoder(observation_space, action_space)
+        n_states, n_actions = self.encoder.n_state_features, self.encoder.n_action_features
+        self.assembler = EpisodeAssembler()
+        self.latest_returns: list[float] = []
+        self.best = (paper.PaperEpisodes if self._as_published else BestEpisodes)(n_best_episodes)
+        self.states = Moments(n_states, memory=500_000)
+        self.env_stream, self.env_scale = EnvStream(n_states, n_actions, self.rng), AdvantageScale()
+        training: dict[str, Any] = paper.DISCRIMINATOR if self._as_published else {}
+        self.discriminator = Discriminator(n_states + n_actions, self.rng, **training)
+        self.stream = Stream(n_states, self.rng, neutral_ends=not self._as_published)
+        self.novelty, self.exploration_stream = Novelty(n_states, self.rng), Stream(n_states, self.rng)
+
+    def interrupt(self) -> None:
+        """Forget unfinished episodes, because some of their steps went unrecorded."""
+        self.assembler = EpisodeAssembler()
+        self.env_stream.redistribution.interrupt()
+
+    def bytes_per_episode(self, n_envs: int) -> int:
+        return self.storage_bytes // (self.best.capacity + n_envs)
+
+    def _need(self) -> float:
+        """From 0 to 1: how much the policy has to gain from its best episodes.
+
+        With a good reward at every step, a policy that keeps up with them would only be pulled toward its past.
+        """
+        if self._as_published:
+            return 1.0
+        lagging = float(np.interp(self.best.lead(_LATEST_EPISODES), _IMITATION_LEADS, (0, 1)))
+        return max(lagging, 1 - self.env_stream.guidance)
+
+    def cloning_strength(self) -> float:
+        """From 0 to 1: how exceptional the best episodes are. A discriminator alone is slow to lock in a rare success."""
+        return 0.0 if self._as_published else float(np.interp(self.best.lead(), _CLONING_LEADS, (0, 1)))
+
+    def standardized_states(self, rollout: Rollout) -> tuple[np.ndarray, np.ndarray]:
+        """The states before and after each step. The statistics learn from them first."""
+        steps = rollout.transitions
+        self.states.update(steps.states)
+        return self.states.standardize(steps.states), self.states.standardize(steps.next_states)
+
+    def _discriminator_inputs(self, observations: Observations, actions: np.ndarray) -> np.ndarray:
+        states = self.states.standardize(self.encoder.states(observations, len(actions)))
+        return np.hstack([states, self.encoder.actions(actions)])
+
+    def _imitation_rewards(self, states: np.ndarray, actions: np.ndarray, metrics: dict[str, float]) -> np.ndarray:
+        current = np.concatenate([states, actions], axis=-1)
+        rows = current.reshape(-1, current.shape[-1])
+        n_samples = len(rows) if self._as_published else min(len(rows), _MAX_DISCRIMINATOR_SAMPLES)
+        metrics |= self.discriminator.fit(self._discriminator_inputs(*self.best.sample(n_samples, self.rng)), rows)
+        logits = self.discriminator.best_logits(current)
+        rewards = softplus(logits) if self._as_published or REWARD == "softplus" else sigmoid(logits) if REWARD == "sigmoid" else logits
+        metrics["reward_mean"] = float(rewards.mean())
+        return rewards
+
+    def process(self, rollout: Rollout, gamma: float, gae_lambda: float, imitation_coef: float) -> Signals:
+        played = self.assembler.add(rollout, self.bytes_per_episode(len(rollout.starts)))
+        self.latest_returns = [episode.total_reward for episode in played]
+        self.best.add(played)
+        worth_imitating = bool(self.best.weights().any())
+        weight = imitation_coef * self._need() if worth_imitating else 0.0
+        exploring = self.explore and not worth_imitating and not self.best.has_varied
+        metrics = {"weight": weight, "n_worth_imitating": np.count_nonzero(self.best.weights()), "lead": self.best.lead()}
+        if self.best.episodes:
+            metrics |= {"best_return": self.best.returns.max(), "buffer_return_mean": self.best.returns.mean()}
+        if not (imitation_coef or self.redistribute or self.explore):
+            return Signals(None, None, metrics)
+
+        rewritten = self.env_stream.rewrite(rollout, gamma, self.redistribute)
+        if self.redistribute:
+            metrics["redistribution_mode"] = mode = self.env_stream.redistribution.mode
+            if mode != Mode.AS_PAID:
+                metrics["redistribution_fit"] = self.env_stream.redistribution.fit_quality
+        rewards, bootstraps = rewritten or (rollout.seen_rewards, rollout.bootstraps)
+        advantages = gae(rewards, rollout.values, bootstraps, rollout.dones, gamma * gae_lambda)
+        returns = None if rewritten is None else advantages + rollout.values
+        scale = self.env_scale(advantages)
+        if not (weight or exploring):
+            return Signals(None if rewritten is None else advantages, returns, metrics)
+
+        steps, (states, next_states) = rollout.transitions, self.standardized_states(rollout)
+        if exploring:
+            stream, weight, rewards = self.exploration_stream, _NOVELTY_WEIGHT, self.novelty.rewards(steps.next_states)
+            self.novelty.visit(*(array.reshape(rewards.size, -1) for array in (steps.states, steps.next_states)))
+            metrics["novelty"] = float(rewards.mean())
+        else:
+            stream, rewards = self.stream, self._imitation_rewards(states, steps.actions, metrics)
+        mixed = (1 - weight) * advantages / scale + weight * stream.advantages(rewards, states, next_states, rollout)
+        # For algorithms that do not normalise advantages: a small weight keeps the size that they had.
+        return Signals(mixed * ((1 - weight) * scale + weight), returns, metrics)

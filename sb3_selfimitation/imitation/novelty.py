@@ -1,0 +1,47 @@
+"""A reward for being far from where the agents have been."""
+
+import numpy as np
+
+from sb3_selfimitation.imitation.features import Moments
+from sb3_selfimitation.state import Stateful
+
+ARCHIVE_SIZE = 2048
+_N_GROUPS, _CHUNK = 4, 256
+
+
+class Novelty(Stateful):
+    """``log(1 + distance)`` to the nearest states of an even sample of all visits. Unlike a divergence, it cannot saturate.
+
+    Each feature is measured in its typical change per step. So a distance is roughly the steps it takes to cover it,
+    whatever the units, and slow features such as position count for more than fast ones such as joint speeds.
+    """
+
+    saved = ("archive", "n_offered", "changes", "rng")
+
+    def __init__(self, n_features: int, rng: np.random.Generator):
+        self.archive = np.zeros((0, n_features), np.float32)
+        self.n_offered, self.changes, self.rng = 0, Moments(n_features), rng
+
+    def visit(self, states: np.ndarray, next_states: np.ndarray) -> None:
+        """Offer ``(n, features)`` steps to the archive, by reservoir sampling."""
+        self.changes.update(next_states - states)
+        n_free = min(ARCHIVE_SIZE - len(self.archive), len(states))
+        self.archive = np.concatenate([self.archive, next_states[:n_free]])
+        slots = self.rng.integers(self.n_offered + np.arange(n_free, len(states)) + 1)
+        self.archive[slots[slots < ARCHIVE_SIZE]] = next_states[n_free:][slots < ARCHIVE_SIZE]
+        self.n_offered += len(states)
+
+    def rewards(self, states: np.ndarray) -> np.ndarray:
+        if len(self.archive) < _N_GROUPS:
+            return np.zeros(states.shape[:-1])
+        center, unit = self.archive.mean(0), self.changes.std.astype(np.float32)
+        archive = (self.archive[: len(self.archive) // _N_GROUPS * _N_GROUPS] - center) / unit
+        points = (states.reshape(-1, states.shape[-1]) - center) / unit
+        norms, nearest = (archive**2).sum(1), np.empty((len(points), _N_GROUPS), np.float32)
+        # The nearest of each of a few groups is as steady as the few nearest, and needs no sorting.
+        for start in range(0, len(points), _CHUNK):
+            squared = points[start : start + _CHUNK] @ (-2 * archive.T)
+            squared += norms
+            nearest[start : start + _CHUNK] = squared.reshape(len(squared), _N_GROUPS, -1).min(2)
+        distances = np.sqrt(np.maximum(nearest + (points**2).sum(1, keepdims=True), 0))
+        return np.log1p(distances.mean(1)).reshape(states.shape[:-1])

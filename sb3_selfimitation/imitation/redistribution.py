@@ -1,0 +1,130 @@
+"""Turn rare payouts into a reward for each step, from observations, actions and paid rewards alone."""
+
+from enum import IntEnum
+
+import numpy as np
+
+from sb3_selfimitation.imitation.features import Moments
+from sb3_selfimitation.imitation.reward_model import CONSTANT, MAX_ROWS, PayoutModel, RewardBasis
+from sb3_selfimitation.imitation.rollout import Rollout
+from sb3_selfimitation.state import Stateful
+
+_WARM_UP_STEPS = 500  # seen before the features' scale is fixed
+_REFIT_STEPS = 1000, 8000  # the least steps between fits, while rows are few and once they are many
+
+
+class Mode(IntEnum):
+    AS_PAID = 0  # each reward belongs to the step that got it
+    SPREAD = 1  # a payout is for the steps since the last one
+    UNMASKED = 2  # rewards belong to their steps, but most are lost at random
+
+
+class Redistribution(Stateful):
+    """Decides which kind of reward the env pays, and models it.
+
+    Each payout, and each end of an episode, closes a segment of steps. One model explains the payout by the
+    whole segment, the other by its last step. The better one tells the kind.
+    """
+
+    saved = ("basis", "states", "features", "by_segment", "by_last_step", "mode", "steps_since_fit", "rows_since_fit")
+
+    def __init__(self, n_states: int, n_actions: int, rng: np.random.Generator):
+        self.basis = RewardBasis(n_states, n_actions, rng)
+        self.states, self.features = Moments(n_states), Moments(len(self.basis.groups), memory=20_000)
+        self.by_segment, self.by_last_step = PayoutModel(self.basis.groups), PayoutModel(self.basis.groups)
+        self.mode = int(Mode.AS_PAID)
+        self.steps_since_fit = self.rows_since_fit = 0
+        self._open_sums: dict[int, np.ndarray] = {}
+
+    def interrupt(self) -> None:
+        """Forget the open segments, because steps were skipped."""
+        self._open_sums = {}
+
+    def _close_segments(self, features: np.ndarray, rollout: Rollout) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The step, env and feature sums of each segment that was seen whole, in order of time."""
+        closes = (rollout.rewards != 0) | rollout.dones
+        found = []
+        for env, closed in enumerate(closes.T):
+            carried = np.zeros(features.shape[-1]) if rollout.starts[env] else self._open_sums.get(env)
+            start = 0
+            for step in np.flatnonzero(closed).tolist():
+                if carried is not None:
+                    found.append((step, env, carried + features[start : step + 1, env].sum(0)))
+                carried, start = np.zeros(features.shape[-1]), step + 1
+            self._open_sums.pop(env, None)
+            if carried is not None:
+                self._open_sums[env] = carried + features[start:, env].sum(0)
+        found.sort(key=lambda segment: segment[0])
+        steps, envs = (np.array([segment[i] for segment in found], int) for i in (0, 1))
+        return steps, envs, np.array([segment[2] for segment in found]).reshape(len(found), features.shape[-1])
+
+    def _paid_at_random(self) -> bool:
+        """Whether paid steps look like all steps. A goal is paid in special states; a masked reward is not."""
+        paid = self.by_last_step.sums[self.by_last_step.sums[:, 0] == 0]
+        if len(paid) < 100:
+            return False
+        segments = self.by_segment.sums[self.by_segment.sums[:, 0] == 0]
+        everywhere = segments.sum(0, dtype=np.float64) / segments[:, CONSTANT].sum()
+        gap = np.abs(paid.mean(0, dtype=np.float64) - everywhere) / np.maximum(self.features.std, paid.std(0))
+        return bool(gap.max() < 4.5 / np.sqrt(len(paid)))
+
+    def _refit(self) -> None:
+        self.steps_since_fit = self.rows_since_fit = 0
+        paid = self.by_segment.payouts != 0
+        mid_episode = self.by_segment.sums[:, 0] == 0
+        self.by_segment.fit(self.features)
+        if mid_episode.sum() <= 0.1 * paid.sum():
+            self.mode = int(Mode.SPREAD if paid.any() else self.mode)
+            return
+        self.by_last_step.fit(self.features)
+        if self.by_segment.error < 0.5 * self.by_last_step.error and self.by_segment.quality > 0.5:
+            self.mode = int(Mode.SPREAD)
+        elif self.by_last_step.quality > 0.5 and self._paid_at_random():
+            self.mode = int(Mode.UNMASKED)
+        else:
+            self.mode = int(Mode.AS_PAID)
+
+    def _remainder_share(self) -> float:
+        """How much of what the model misses is paid at the segment's end.
+
+        With a good fit it is noise. With a poor one, or a flag such as success, it is what keeps returns true.
+        """
+        _, counts = np.unique(self.by_segment.payouts, return_counts=True)
+        is_flag = counts.max() > 0.3 * counts.sum()
+        return 1.0 if is_flag else float(np.clip(1 - 2 * self.by_segment.quality, 0, 1))
+
+    def __call__(self, rollout: Rollout) -> np.ndarray | None:
+        """New rewards, on the scale of the paid ones, or None if those should stay."""
+        if self.states.count < _WARM_UP_STEPS:
+            self.states.update(rollout.transitions.states)
+            if self.states.count < _WARM_UP_STEPS:
+                return None
+            self.basis.mean[:], self.basis.std[:] = self.states.mean, self.states.std
+
+        features = self.basis(rollout)
+        self.features.update(features[::4])
+        steps, envs, sums = self._close_segments(features, rollout)
+        payouts = rollout.rewards[steps, envs]
+        self.by_segment.add(sums, payouts)
+        self.by_last_step.add(features[steps, envs][payouts != 0], payouts[payouts != 0])
+
+        self.steps_since_fit += rollout.dones.size
+        self.rows_since_fit += len(payouts)
+        n_rows = len(self.by_segment.payouts)
+        interval = np.interp(n_rows, (MAX_ROWS / 4, MAX_ROWS), _REFIT_STEPS)
+        first_payout = payouts.any() and not self.by_segment.weights.any()
+        if first_payout or (self.rows_since_fit > n_rows / 50 and self.steps_since_fit >= interval):
+            self._refit()
+
+        if self.mode == Mode.UNMASKED:
+            pay_rate = 1 / self.by_segment.sums[:, CONSTANT].mean()
+            return pay_rate * (features @ self.by_last_step.weights)
+        if self.mode == Mode.SPREAD:
+            rewards = self.by_segment.step_rewards(features)
+            rewards[steps, envs] += self._remainder_share() * (payouts - sums @ self.by_segment.weights)
+            return rewards
+        return None
+
+    @property
+    def fit_quality(self) -> float:
+        return (self.by_last_step if self.mode == Mode.UNMASKED else self.by_segment).quality

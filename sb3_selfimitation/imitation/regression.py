@@ -1,0 +1,49 @@
+"""Bayesian linear regression that finds its own regularisation, so that a few rows can fit many features."""
+
+import numpy as np
+
+from sb3_selfimitation.state import Stateful
+
+POOL = 1.0
+
+
+class RelevanceRegression(Stateful):
+    """Each weight has a Gaussian prior, whose variance and the noise's are set by MacKay's evidence updates.
+
+    A feature's variance is pulled toward its group's, which keeps one lucky feature from explaining the noise.
+    The cost is linear in the number of features, because the system that is solved has one equation per row.
+
+    :param groups: The group of each feature, numbered from zero
+    """
+
+    saved = ("prior", "noise")
+
+    def __init__(self, groups: np.ndarray):
+        self._groups = groups
+        self._group_sizes = np.bincount(groups)[groups]
+        self.prior, self.noise = np.zeros(len(groups)), 0.0
+
+    def _group_mean(self, values: np.ndarray) -> np.ndarray:
+        return np.bincount(self._groups, values)[self._groups] / self._group_sizes
+
+    def fit(self, inputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """The posterior mean of the weights. Each call refines the variances that the last one left."""
+        size = float(np.sqrt(np.mean(targets**2)))
+        if size == 0:
+            return np.zeros(inputs.shape[1])
+        targets = targets / size
+        # The variance at which a group alone would explain the targets.
+        full = 1 / (self._group_sizes * self._group_mean(np.mean(inputs**2, axis=0)) + 1e-12)
+        n_rounds = 3 if len(targets) < 200 else 1
+        if self.noise == 0 or len(targets) < 40:
+            self.prior, self.noise, n_rounds = 0.1 * full, 0.1, 8
+        for _ in range(n_rounds):
+            scaled = inputs * np.sqrt(self.prior)
+            precision = np.linalg.inv(scaled @ scaled.T + self.noise * np.eye(len(targets)))
+            dual = precision @ targets
+            weights = self.prior * (dual @ inputs)
+            determined = np.maximum(np.einsum("ij,ij->j", scaled, precision @ scaled), 0)
+            refined = (weights**2 + POOL * self._group_mean(weights**2)) / (determined + POOL * self._group_mean(determined) + 1e-30)
+            self.prior = np.clip(refined, 1e-8 * full, 100 * full)
+            self.noise = max(float(self.noise * (dual @ dual) / np.trace(precision)), 1e-7)
+        return weights * size

@@ -1,0 +1,98 @@
+"""A model of the reward of one step, fitted to sums over many."""
+
+import numpy as np
+
+from sb3_selfimitation.imitation.features import Moments
+from sb3_selfimitation.imitation.regression import RelevanceRegression
+from sb3_selfimitation.imitation.rollout import Rollout
+from sb3_selfimitation.state import Stateful
+
+MAX_ROWS = 400  # payouts remembered
+N_SCORED = 50  # the latest payouts, by which the fit is judged
+_N_STEP_UNITS, _N_STATE_UNITS = 128, 32
+CONSTANT = 2  # the index of the feature that is always 1, and whose sum is a length
+
+
+class RewardBasis(Stateful):
+    """Fixed features of a step, in groups.
+
+    They are: whether it ended the episode, whether it terminated it, a constant, the state, its change, the action,
+    squares of action and state, random ReLU units of both, and the change in random ReLU units of the state.
+    Changes add up to a function of the last state, so a payout for where the agent ended is spread too.
+    """
+
+    saved = ("mean", "std", "step_units", "state_units")
+
+    def __init__(self, n_states: int, n_actions: int, rng: np.random.Generator):
+        self.mean, self.std = np.zeros(n_states, np.float32), np.ones(n_states, np.float32)
+        self.step_units = self._random_units(n_states + n_actions, _N_STEP_UNITS, rng)
+        self.state_units = self._random_units(n_states, _N_STATE_UNITS, rng)
+        sizes = (1, 1, 1, n_states, n_states, n_actions, n_actions, n_states, _N_STEP_UNITS, _N_STATE_UNITS)
+        self.groups = np.repeat(np.arange(len(sizes)), sizes)
+
+    @staticmethod
+    def _random_units(n_inputs: int, n_units: int, rng: np.random.Generator) -> np.ndarray:
+        """Weights, and a last row of biases. Most units read few inputs, as most terms of a reward do."""
+        fan_in = rng.choice([1, 2, 3, n_inputs], n_units)
+        weights = rng.standard_normal((n_inputs, n_units)) * (rng.random((n_inputs, n_units)).argsort(0) < fan_in)
+        return np.vstack([weights / np.linalg.norm(weights, axis=0), rng.standard_normal(n_units)]).astype(np.float32)
+
+    def __call__(self, rollout: Rollout) -> np.ndarray:
+        def units(inputs: np.ndarray, weights: np.ndarray) -> np.ndarray:
+            return np.maximum(inputs @ weights[:-1] + weights[-1], 0)
+
+        steps, dones, terminated = rollout.transitions, rollout.dones, rollout.terminated
+        before, after, actions = (
+            array.reshape(dones.size, -1)
+            for array in ((steps.states - self.mean) / self.std, (steps.next_states - self.mean) / self.std, steps.actions)
+        )
+        flags = np.stack([dones.ravel(), terminated.ravel(), np.ones(dones.size, bool)], axis=1)
+        nonlinear = units(np.hstack([after, actions]), self.step_units)
+        progress = units(after, self.state_units) - units(before, self.state_units)
+        parts = [flags, after, after - before, actions, actions**2, after**2, nonlinear, progress]
+        return np.concatenate(parts, axis=1, dtype=np.float32).reshape(*dones.shape, -1)
+
+
+class PayoutModel(Stateful):
+    """Regresses payouts on sums of features, and scores itself on each payout before learning from it."""
+
+    saved = ("sums", "payouts", "errors", "weights", "regression")
+
+    def __init__(self, groups: np.ndarray):
+        self.regression = RelevanceRegression(groups)
+        self.sums, self.payouts, self.errors = np.zeros((0, len(groups)), np.float32), np.zeros(0), np.zeros(0)
+        self.weights = np.zeros(len(groups))
+
+    def add(self, sums: np.ndarray, payouts: np.ndarray) -> None:
+        if self.weights.any():
+            self.errors = np.concatenate([self.errors, payouts - sums @ self.weights])[-N_SCORED:]
+        self.sums = np.concatenate([self.sums, sums[-MAX_ROWS:]], dtype=np.float32)[-MAX_ROWS:]
+        self.payouts = np.concatenate([self.payouts, payouts])[-MAX_ROWS:]
+
+    def fit(self, per_step: Moments) -> None:
+        """The prior is set on standardised features of one step, so that no weight can make single steps noisy."""
+        lengths = self.sums[:, CONSTANT, None].astype(np.float64)
+        mean, std = per_step.mean.copy(), per_step.std
+        mean[: CONSTANT + 1], std[: CONSTANT + 1] = 0, 1
+        inputs = (self.sums - lengths * mean) / std
+        # What a model misses at each step adds up, so long sums are the noisier rows.
+        noise = np.sqrt(lengths)
+        self.weights = self.regression.fit(inputs / noise, self.payouts / noise[:, 0]) / std
+        self.weights[CONSTANT] -= self.weights @ mean
+
+    def step_rewards(self, features: np.ndarray) -> np.ndarray:
+        """Without the part that every episode is paid just for ending, which no policy can change."""
+        return (features[..., 1:] @ self.weights[1:].astype(np.float32)).astype(np.float64)
+
+    @property
+    def error(self) -> float:
+        """The mean squared error on recent payouts, before it had seen them."""
+        return float(np.mean(self.errors**2)) if len(self.errors) else np.inf
+
+    @property
+    def quality(self) -> float:
+        """The share of the payouts' variance that it predicts. Differences under 5% of their size hardly count."""
+        if not len(self.errors):
+            return 0.0
+        recent = self.payouts[-N_SCORED:]
+        return max(0.0, 1 - self.error / float(recent.var() + (0.05 * recent.mean()) ** 2 + 1e-300))

@@ -1,0 +1,62 @@
+"""Reward streams: a reward per step, a critic, an advantage by GAE, and a weight in the mix."""
+
+import os
+import numpy as np
+
+from sb3_selfimitation.engine.mlp import Perceptron
+from sb3_selfimitation.functional.advantages import gae
+from sb3_selfimitation.imitation.features import Moments
+from sb3_selfimitation.imitation.rollout import Rollout
+from sb3_selfimitation.state import Stateful
+
+GAMMA, GAE_LAMBDA = 0.99, 0.95
+SCALE_MEMORY = 256  # steps: any usual PPO rollout sets its own scale, and A2C's few steps are averaged
+_CRITIC_BATCH, _CRITIC_EPOCHS = 256, 2
+END = "own"
+
+
+class AdvantageScale(Stateful):
+    """The running size of a stream's advantages, which makes streams comparable."""
+
+    saved = ("moments",)
+
+    def __init__(self) -> None:
+        self.moments = Moments(1, SCALE_MEMORY)
+
+    def __call__(self, advantages: np.ndarray) -> float:
+        self.moments.update(advantages)
+        return float(np.sqrt(self.moments.variance[0])) + 1e-8
+
+
+class Stream(Stateful):
+    """The critic of a reward that we make up.
+
+    A reward that is mostly positive pays the agent to put off the episode's end, and a negative one pays it to die.
+    So rewards are centred, and the step that ends an episode is valued as if the episode went on from where it was.
+
+    :param neutral_ends: If False, rewards are taken as they are and nothing follows a termination
+    """
+
+    saved = ("critic", "reward_moments", "scale")
+
+    def __init__(self, n_state_features: int, rng: np.random.Generator, neutral_ends: bool = True):
+        self.critic = Perceptron(n_state_features, 1, rng)
+        self.reward_moments, self.scale = Moments(1, 8 * SCALE_MEMORY), AdvantageScale()
+        self._rng, self._neutral_ends = rng, neutral_ends
+
+    def advantages(self, rewards: np.ndarray, states: np.ndarray, next_states: np.ndarray, rollout: Rollout) -> np.ndarray:
+        """Advantages of unit scale. It also trains the critic. States are standardised."""
+        if self._neutral_ends:
+            self.reward_moments.update(rewards)
+            rewards = (rewards - self.reward_moments.mean) / self.reward_moments.std
+        rewards = rewards * (3 * (1 - GAMMA))  # values of about unit size
+        values = self.critic(states)[..., 0]
+        after_termination = values if self._neutral_ends and END == "own" else 0.0
+        bootstraps = GAMMA * np.where(rollout.terminated, after_termination, self.critic(next_states)[..., 0])
+        advantages = gae(rewards, values, bootstraps, rollout.dones, GAMMA * GAE_LAMBDA)
+
+        inputs, targets = states.reshape(values.size, -1), (values + advantages).reshape(-1, 1)
+        for _ in range(_CRITIC_EPOCHS):
+            for rows in np.array_split(self._rng.permutation(values.size), -(-values.size // _CRITIC_BATCH)):
+                self.critic.descend(self.critic(inputs[rows]) - targets[rows])
+        return advantages / self.scale(advantages)

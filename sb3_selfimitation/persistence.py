@@ -1,0 +1,80 @@
+"""Files: written whole or not at all, and stamped with a format version.
+
+A model's file is SB3's zip with two more members: the version, and a pickle of builtins and NumPy arrays.
+"""
+
+import io
+import os
+import pickle
+import shutil
+import uuid
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import cloudpickle
+
+FORMAT_VERSION = 1
+_VERSION_MEMBER, _STATE_MEMBER = "self_imitation_format", "self_imitation.pkl"
+
+Location = str | os.PathLike | io.BufferedIOBase
+
+
+@contextmanager
+def atomic_write(path: Location) -> Iterator[Any]:
+    """A file that replaces ``path`` only once it is complete. Like SB3, it adds a missing ``.zip`` and missing folders."""
+    if not isinstance(path, str | os.PathLike):
+        memory = io.BytesIO()
+        yield memory
+        path.write(memory.getbuffer())
+        return
+    target = Path(path)
+    target = (target if target.suffix else target.with_suffix(".zip")).resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    temporary = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        with temporary.open("w+b") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, temporary)
+        temporary.replace(target)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def append_state(file: IO[bytes], kind: str, state: dict[str, Any]) -> None:
+    """Add our members to the zip in ``file``, which may also be empty.
+
+    :param kind: The class that can load it
+    """
+    with zipfile.ZipFile(file, "a") as archive:
+        archive.writestr(_VERSION_MEMBER, str(FORMAT_VERSION))
+        with archive.open(_STATE_MEMBER, "w", force_zip64=True) as member:
+            cloudpickle.dump({"kind": kind, "state": state}, member, protocol=5)
+
+
+def read_state(path: Location, kind: str) -> dict[str, Any] | None:
+    """The state that ``append_state`` wrote, or None for a zip from stock SB3."""
+    source: Any = path
+    if isinstance(path, str | os.PathLike) and not os.path.isfile(path):
+        source = f"{os.fspath(path)}.zip" if Path(path).suffix != ".zip" else path
+    try:
+        with zipfile.ZipFile(source) as archive:
+            if _VERSION_MEMBER not in archive.namelist():
+                return None
+            version = int(archive.read(_VERSION_MEMBER))
+            if version > FORMAT_VERSION:
+                raise ValueError(
+                    f"{path} has format version {version}, from a newer sb3-selfimitation. "
+                    f"This one reads up to version {FORMAT_VERSION}: upgrade it."
+                )
+            saved = pickle.loads(archive.read(_STATE_MEMBER))
+    except zipfile.BadZipFile as error:
+        raise ValueError(f"{path} is cut off, damaged or not a zip file ({error})") from error
+    if saved["kind"] != kind:
+        raise ValueError(f"{path} was saved by {saved['kind']}, so load it with that class, not with {kind}")
+    return saved["state"]

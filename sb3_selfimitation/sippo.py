@@ -1,0 +1,256 @@
+"""PPO with self-imitation and return redistribution."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+import torch as th
+from stable_baselines3 import PPO
+from stable_baselines3.common.buffers import DictRolloutBuffer, RolloutBuffer
+from stable_baselines3.common.callbacks import BaseCallback, CallbackList
+from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
+from stable_baselines3.common.utils import explained_variance
+from stable_baselines3.common.vec_env import VecEnv
+
+from sb3_selfimitation import arguments
+from sb3_selfimitation.callbacks import MixingCallback, current_value
+from sb3_selfimitation.engine.collect import Collector, StepLocals
+from sb3_selfimitation.engine.general import GeneralNetworks
+from sb3_selfimitation.engine.networks import Networks
+from sb3_selfimitation.engine.stacked import StackedNetworks, can_stack
+from sb3_selfimitation.engine.threads import HEAVY_WORK, blas_threads
+from sb3_selfimitation.engine.update import Batch, Coupling, Settings, update
+from sb3_selfimitation.imitation.cloning import clone_best_episodes
+from sb3_selfimitation.imitation.demonstrations import as_episode
+from sb3_selfimitation.imitation.episodes import Episode
+from sb3_selfimitation.imitation.learner import DEFAULT_IMITATION_COEF, RULES, SelfImitation
+from sb3_selfimitation.imitation.normalization import Normalization
+from sb3_selfimitation.imitation.rollout import Rollout
+from sb3_selfimitation.persistence import Location, atomic_write
+from sb3_selfimitation.saving import SafeSaving
+
+SelfSIPPO = TypeVar("SelfSIPPO", bound="SIPPO")
+
+PPO_RULES = {
+    "learning_rate": arguments.schedule(arguments.number(0)),
+    "n_steps": arguments.integer(1),
+    "batch_size": arguments.integer(1),
+    "n_epochs": arguments.integer(1),
+    "gamma": arguments.number(0, 1),
+    "gae_lambda": arguments.number(0, 1),
+    "clip_range": arguments.schedule(arguments.number(0)),
+    "clip_range_vf": arguments.optional(arguments.schedule(arguments.number(0, exclusive=True))),
+    "normalize_advantage": arguments.flag(),
+    "ent_coef": arguments.number(),
+    "vf_coef": arguments.number(0),
+    "max_grad_norm": arguments.number(0),
+    "use_sde": arguments.flag(),
+    "sde_sample_freq": arguments.integer(-1),
+    "target_kl": arguments.optional(arguments.number(0)),
+}
+
+
+class _OwnCallback(MixingCallback):
+    model: "SIPPO"
+
+    def _learners(self) -> list[SelfImitation]:
+        return [agent.imitation for agent in self.model._local_agents()]
+
+    def _imitation_coefs(self) -> list[float]:
+        return self.model._imitation_coefs()
+
+    def _after_mixing(self, rollouts: list[Rollout]) -> None:
+        self.model._after_mixing(rollouts)
+
+
+class _Callbacks(CallbackList):
+    def on_training_start(self, locals_: dict[str, Any], globals_: dict[str, Any]) -> None:
+        super().on_training_start(StepLocals(locals_), globals_)
+
+
+class SIPPO(SafeSaving, PPO):
+    """PPO that also learns from its own best episodes, and spreads delayed rewards over the steps that earned them.
+
+    It takes every argument of PPO, in the same order. ``imitation_coef=0, redistribute=False`` is plain PPO.
+
+    :param imitation_coef: The weight of the imitation advantage, from 0 to 1; the environment's has the rest.
+        It can be a schedule. It counts as 0 while no stored episode is better than the policy's recent mean.
+    :param n_best_episodes: How many episodes to keep
+    :param redistribute: Whether to spread delayed rewards. Dense rewards stay as they are.
+    :param explore: Whether to reward novel states for as long as all returns have been equal
+    :param recipe: ``"paper"`` takes the published ranking, discriminator and reward in place of ours
+    """
+
+    file_kind = "SIPPO"
+    _rules: ClassVar[dict[str, arguments.Rule]] = PPO_RULES | RULES
+
+    def __init__(
+        self,
+        policy: str | type[ActorCriticPolicy],
+        env: GymEnv | str,
+        *args: Any,
+        imitation_coef: float | Schedule = DEFAULT_IMITATION_COEF,
+        n_best_episodes: int = 10,
+        redistribute: bool = True,
+        explore: bool = False,
+        recipe: str = "default",
+        **kwargs: Any,
+    ):
+        self.imitation_coef, self.n_best_episodes, self.redistribute = imitation_coef, n_best_episodes, redistribute
+        self.explore, self.recipe = explore, recipe
+        self._refuse_unknown(kwargs)
+        super().__init__(policy, env, *args, **kwargs | arguments.check(kwargs, PPO_RULES))
+
+    def _setup_model(self) -> None:
+        # Here, because load() and the Zoo write arguments straight into the instance.
+        vars(self).update(arguments.check(vars(self), self._rules))
+        super()._setup_model()
+        self._mixing = _OwnCallback()
+        self._setup_agents()
+
+    def _setup_agents(self) -> None:
+        options = (self.n_best_episodes, self.redistribute, self.explore, self.recipe)
+        self.imitation = SelfImitation(self.observation_space, self.action_space, self.seed, *options)
+        self._action_rng = np.random.default_rng(None if self.seed is None else [self.seed, 3])
+
+    def set_random_seed(self, seed: int | None = None) -> None:
+        super().set_random_seed(seed)
+        if seed is not None and hasattr(self, "imitation"):
+            self._seed_own_generators(seed)
+
+    def _seed_own_generators(self, seed: int) -> None:
+        for stream, rng in ((2, self.imitation.rng), (3, self._action_rng)):
+            rng.bit_generator.state = np.random.default_rng([seed, stream]).bit_generator.state
+
+    def _local_agents(self) -> Sequence["SIPPO"]:
+        """The agents that this process trains."""
+        return [self]
+
+    def _work(self) -> int:
+        """Multiply-adds in one pass of a minibatch through one agent's networks."""
+        return min(self.batch_size, self.n_steps * self.n_envs) * sum(weights.numel() for weights in self.policy.parameters())
+
+    def _networks(self, agents: Sequence["SIPPO"] | None = None) -> StackedNetworks | GeneralNetworks:
+        policies = [agent.policy for agent in agents or self._local_agents()]
+        stock_buffer = type(self.rollout_buffer) in (RolloutBuffer, DictRolloutBuffer)
+        host_is_faster = self.device.type == "cpu" or self._work() <= HEAVY_WORK
+        stacked = stock_buffer and host_is_faster and all(map(can_stack, policies))
+        return StackedNetworks(policies) if stacked else GeneralNetworks(policies)
+
+    def _init_callback(self, callback: MaybeCallback, progress_bar: bool = False) -> BaseCallback:
+        # Ours comes first, so that it sees a NaN before a checkpoint does, and others see the mixed advantages.
+        users = super()._init_callback(callback, progress_bar)
+        self._mixing.init_callback(self)
+        callbacks = _Callbacks([self._mixing, users])
+        callbacks.model = self
+        return callbacks
+
+    def learn(
+        self: SelfSIPPO,
+        total_timesteps: int,
+        callback: MaybeCallback = None,
+        log_interval: int = 1,
+        tb_log_name: str = "SIPPO",
+        reset_num_timesteps: bool = True,
+        progress_bar: bool = False,
+    ) -> SelfSIPPO:
+        return super().learn(total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar)
+
+    def _collect(self, env: VecEnv, callback: BaseCallback, buffer: RolloutBuffer, n_steps: int, n_ranks: int = 1) -> bool:
+        assert self._last_obs is not None, "No previous observation was provided"
+        agents = self._local_agents()
+        for agent in agents:
+            agent.policy.set_training_mode(False)
+        buffer.reset()
+        callback.on_rollout_start()
+        collector = Collector(self, self._networks(), [agent._action_rng for agent in agents], buffer, n_ranks * env.num_envs)
+        with blas_threads():
+            return collector.collect(env, callback, n_steps)
+
+    def collect_rollouts(self, env: VecEnv, callback: BaseCallback, rollout_buffer: RolloutBuffer, n_rollout_steps: int) -> bool:
+        complete = self._collect(env, callback, rollout_buffer, n_rollout_steps)
+        if complete:
+            callback.on_rollout_end()
+        return complete
+
+    def _coupling(self, networks: Networks) -> Coupling | None:
+        return None
+
+    def _imitation_coefs(self) -> list[float]:
+        return [current_value(self.imitation_coef, self)]
+
+    def _after_mixing(self, rollouts: list[Rollout]) -> None:
+        pass
+
+    def train(self) -> None:
+        agents, buffer = self._local_agents(), self.rollout_buffer
+        if agents == [self] and type(buffer).get not in (RolloutBuffer.get, DictRolloutBuffer.get):
+            super().train()  # a custom buffer makes its own minibatches
+            return
+        for agent in agents:
+            agent.policy.set_training_mode(True)
+        self._update_learning_rate([agent.policy.optimizer for agent in agents])
+        settings = Settings(
+            n_epochs=self.n_epochs,
+            batch_size=self.batch_size,
+            clip_range=self.clip_range(self._current_progress_remaining),  # type: ignore[operator]
+            max_grad_norm=self.max_grad_norm,
+            clip_range_vf=self.clip_range_vf and self.clip_range_vf(self._current_progress_remaining),  # type: ignore[operator]
+            normalize_advantage=self.normalize_advantage,
+            ent_coef=self.ent_coef,
+            vf_coef=self.vf_coef,
+            target_kl=self.target_kl,
+        )
+        networks = self._networks()
+        with blas_threads(self._work()):
+            # Minibatches come from NumPy's global generator, as PPO's do.
+            batch = Batch.from_buffer(buffer, len(agents))
+            metrics = update(networks, batch, settings, np.random.permutation, self._coupling(networks))
+            if any(coefs := self._imitation_coefs()):
+                learners = [agent.imitation if coef else None for agent, coef in zip(agents, coefs, strict=True)]
+                cloning = clone_best_episodes(networks, learners, Normalization(self.env), settings, batch.rows.shape[1])
+                self.logger.record("self_imitation/cloning", cloning)
+
+        self._n_updates += int(metrics.pop("n_epochs"))
+        metrics["explained_variance"] = explained_variance(buffer.values.ravel(), buffer.returns.ravel())
+        metrics["clip_range"] = float(settings.clip_range)
+        if settings.clip_range_vf is not None:
+            metrics["clip_range_vf"] = settings.clip_range_vf
+        if hasattr(self.policy, "log_std"):
+            metrics["std"] = float(np.mean([th.exp(agent.policy.log_std).mean().item() for agent in agents]))
+        for name, value in metrics.items():
+            self.logger.record(f"train/{name}", value)
+        self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
+
+    def add_demonstration(self, observations: Any, actions: Any, rewards: Any) -> None:
+        """Put an episode among the best ones. It stays until ``n_best_episodes`` others are at least as good.
+
+        :param observations: One per step, not normalised. One more, after the last step, is ignored.
+        :param actions: As they were passed to the env
+        :param rewards: As the env paid them
+        """
+        max_bytes = self.imitation.bytes_per_episode(self.n_envs)
+        episode = as_episode(observations, actions, rewards, self.observation_space, self.action_space, max_bytes)
+        self.imitation.best.add_demonstration(episode)
+
+    @property
+    def best_episodes(self) -> list[Episode]:
+        """Copies of the stored episodes, best first: dicts of raw ``observations``, ``actions``, ``rewards`` and totals."""
+        return deepcopy(self.imitation.best.episodes)
+
+    def export_ppo(self, path: Location) -> None:
+        """Save the policy and PPO's arguments in a zip that stock ``PPO.load`` opens without this package."""
+        with atomic_write(path) as file:
+            PPO.save(self, file, exclude=RULES)
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "imitation", "_action_rng", "_mixing"]
+
+    def _extra_state(self) -> dict[str, Any]:
+        return {"imitation": self.imitation.state_dict(), "action_rng": self._action_rng.bit_generator.state}
+
+    def _load_extra_state(self, state: dict[str, Any]) -> None:
+        self.imitation.load_state_dict(state["imitation"])
+        self._action_rng.bit_generator.state = state["action_rng"]

@@ -1,0 +1,83 @@
+"""What the Zoo's ``ExperimentManager`` does differently for our algorithms. Other algorithms are left alone."""
+
+import inspect
+from collections.abc import Callable
+from copy import copy
+from functools import wraps
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
+
+from sb3_selfimitation import arguments
+from sb3_selfimitation.envs.batched import can_batch, make_mujoco_vec_env
+from sb3_selfimitation.envs.registry import info_keywords
+from sb3_selfimitation.zoo import ALGORITHMS
+
+_ZOO_RULES = {"n_timesteps": arguments.integer(1), "n_envs": arguments.integer(1), "frame_stack": arguments.integer(0)}
+_ZOO_SCHEDULES = ("learning_rate", "clip_range", "clip_range_vf", "delta_std")
+
+
+def _shipped(name: str) -> Path:
+    return Path(str(files("sb3_selfimitation.hyperparams") / name))
+
+
+def _read_hyperparameters(original: Callable, manager: Any) -> Any:
+    """``--conf-file`` may name one of our files from any folder."""
+    if not Path(manager.config).exists() and _shipped(Path(manager.config).name).is_file():
+        is_zoo_default = Path(manager.config).parts[-2:] == ("hyperparams", f"{manager.algo}.yml")
+        if is_zoo_default or len(Path(manager.config).parts) == 1:
+            manager.config = str(_shipped(Path(manager.config).name))
+    hyperparams, saved = original(manager)
+    for key, value in hyperparams.items():
+        if value is not arguments.from_text(value):
+            hyperparams[key] = saved[key] = arguments.from_text(value)
+    return hyperparams, saved
+
+
+def _preprocess_hyperparams(original: Callable, manager: Any, hyperparams: dict[str, Any]) -> Any:
+    """The Zoo's own errors for these keys do not name them."""
+    for key in ("policy", "n_timesteps"):
+        if key not in hyperparams:
+            raise arguments.ArgumentError(f"`{key}` is missing from the entry for {manager.env_name.gym_id} in {manager.config}")
+    hyperparams |= arguments.check(hyperparams, _ZOO_RULES)
+    rules = ALGORITHMS[manager.algo]._rules  # type: ignore[attr-defined]
+    schedules = {key: hyperparams.pop(key) for key in _ZOO_SCHEDULES if key in hyperparams}
+    processed, *rest = original(manager, hyperparams)
+    return (processed | schedules | arguments.check(processed | schedules, rules), *rest)
+
+
+def _create_envs(original: Callable, manager: Any, n_envs: int, eval_env: bool = False, no_log: bool = False) -> VecEnv:
+    manager = copy(manager)  # Optuna's threads share the original
+    env_id, zoo_class, zoo_monitor = manager.env_name.gym_id, manager.vec_env_class, manager.monitor_kwargs
+    env_kwargs = manager.eval_env_kwargs if eval_env else manager.env_kwargs
+    as_we_monitor = {"info_keywords": info_keywords(env_id)}
+    manager.monitor_kwargs = as_we_monitor | zoo_monitor if info_keywords(env_id) else zoo_monitor
+    plain = zoo_class is DummyVecEnv and manager.env_wrapper is None and zoo_monitor in ({}, as_we_monitor)
+    if plain and not manager.specified_callbacks and can_batch(env_id, env_kwargs):  # a user's callback may call env methods
+        monitor_dir = None if eval_env or no_log else manager.save_path
+        n_threads = max(0, getattr(manager.args, "num_threads", 0))
+        manager.vec_env_class = lambda _: make_mujoco_vec_env(env_id, n_envs, None, monitor_dir, env_kwargs, n_threads)
+    return original(manager, n_envs, eval_env, no_log)
+
+
+def _for_our_algorithms(original: Callable, replacement: Callable) -> Callable:
+    @wraps(original)
+    def method(manager: Any, *args: Any, **kwargs: Any) -> Any:
+        if manager.algo in ALGORITHMS:
+            return replacement(original, manager, *args, **kwargs)
+        return original(manager, *args, **kwargs)
+
+    return method
+
+
+def extend(manager_class: Any) -> None:
+    """Patch the class in place: ``rl_zoo3.train`` runs as ``__main__``, where it cannot be swapped."""
+    replacements: dict[str, Callable] = {
+        "read_hyperparameters": _read_hyperparameters,
+        "_preprocess_hyperparams": _preprocess_hyperparams,
+        "create_envs": _create_envs,
+    }
+    for name, replacement in replacements.items():
+        setattr(manager_class, name, _for_our_algorithms(inspect.unwrap(getattr(manager_class, name)), replacement))

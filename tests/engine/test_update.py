@@ -1,0 +1,69 @@
+"""From one rollout, the stacked path, the general path and SB3's own PPO reach the same weights."""
+
+from copy import deepcopy
+
+import numpy as np
+import pytest
+import torch as th
+from stable_baselines3 import PPO
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.policies import ActorCriticPolicy
+from torch import nn
+
+from sb3_selfimitation import SIPPO
+from sb3_selfimitation.engine.general import GeneralNetworks
+from sb3_selfimitation.engine.stacked import StackedNetworks
+
+
+class Subclassed(ActorCriticPolicy):
+    """The same network, but not one that the stack may assume it knows."""
+
+
+CASES = {
+    "defaults": {},
+    "uneven minibatches": {"batch_size": 21, "ent_coef": 0.05, "clip_range_vf": 0.01, "learning_rate": 3e-3},
+    "target_kl": {"target_kl": 1e-3, "learning_rate": 3e-3, "normalize_advantage": False},
+    "relu": {"policy_kwargs": {"activation_fn": nn.ReLU, "net_arch": {"pi": [8], "vf": [16, 8, 4]}}},
+    "leaky relu": {"policy_kwargs": {"activation_fn": nn.LeakyReLU}, "clip_range": 0.01},
+    "elu": {"policy_kwargs": {"activation_fn": nn.ELU}, "max_grad_norm": 1e3},
+    "linear": {"policy_kwargs": {"net_arch": []}},
+    "rmsprop": {"policy_kwargs": {"optimizer_class": th.optim.RMSprop, "optimizer_kwargs": {"eps": 1e-4}}},
+    "weight decay": {"policy_kwargs": {"optimizer_kwargs": {"weight_decay": 0.1, "eps": 1e-5}}},
+}
+
+
+@pytest.mark.filterwarnings("ignore:You have specified a mini-batch")
+@pytest.mark.parametrize("env_id", ["Pendulum-v1", "CartPole-v1"])
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(("policy", "path"), [("MlpPolicy", StackedNetworks), (Subclassed, GeneralNetworks)])
+def test_update_equals_ppo(env_id, case, policy, path):
+    kwargs = {"n_steps": 32, "batch_size": 16, "n_epochs": 3, "seed": 0, "device": "cpu"} | CASES[case]
+    ours = SIPPO(policy, make_vec_env(env_id, 2), imitation_coef=0, redistribute=False, **kwargs)
+    stock = PPO("MlpPolicy", make_vec_env(env_id, 2), **kwargs)
+    assert type(ours._networks()) is path
+    ours.set_logger(Logger(None, []))
+    _, callback = stock._setup_learn(64)
+    for seed in range(2):  # the second update starts from the optimiser state that the first one left
+        stock.collect_rollouts(stock.env, callback, stock.rollout_buffer, 32)
+        ours.rollout_buffer = deepcopy(stock.rollout_buffer)
+        for model in (stock, ours):
+            np.random.seed(seed)
+            model.train()
+        np.testing.assert_allclose(ours.policy.parameters_to_vector(), stock.policy.parameters_to_vector(), atol=2e-5)
+        assert ours.logger.name_to_value.keys() == stock.logger.name_to_value.keys()
+        for key, value in stock.logger.name_to_value.items():
+            assert ours.logger.name_to_value[key] == pytest.approx(value, rel=2e-3, abs=1e-5), key
+
+
+def test_hooked_or_frozen_policies_are_not_stacked():
+    model = SIPPO("MlpPolicy", "CartPole-v1", n_steps=64)
+    model.policy.action_net.weight.requires_grad_(False)
+    before = model.policy.action_net.weight.clone()
+    model.learn(64)
+    assert th.equal(model.policy.action_net.weight, before)
+
+    model, calls = SIPPO("MlpPolicy", "CartPole-v1", n_steps=64), []
+    model.policy.action_net.register_forward_hook(lambda *_: calls.append(1))
+    model.learn(64)
+    assert len(calls) >= 64

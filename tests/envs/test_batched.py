@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.monitor import load_results
+from stable_baselines3.common.vec_env import DummyVecEnv
+
+from sb3_selfimitation.envs import make_mujoco_vec_env
+from sb3_selfimitation.envs.batched import BatchedMujoco
+from sb3_selfimitation.envs.registry import MUJOCO_IDS, info_keywords
+
+
+@pytest.mark.parametrize("env_id", MUJOCO_IDS)
+def test_matches_gymnasium_step_by_step(env_id):
+    kwargs = {"max_episode_steps": 30} | ({"threshold": 0.0} if env_id.startswith("Sparse") else {})
+    ours = make_mujoco_vec_env(env_id, 3, seed=5, env_kwargs=kwargs)
+    theirs = make_vec_env(env_id, 3, seed=5, env_kwargs=kwargs, monitor_kwargs={"info_keywords": info_keywords(env_id)})
+    assert isinstance(ours, BatchedMujoco)
+    assert (ours.observation_space, ours.action_space) == (theirs.observation_space, theirs.action_space)
+    np.testing.assert_allclose(ours.reset(), theirs.reset(), atol=1e-12)
+    rng, n_episodes = np.random.default_rng(0), 0
+    for _ in range(70):
+        actions = rng.uniform(-1.1, 1.1, (3, *ours.action_space.shape)).astype(np.float32)
+        (obs, rewards, dones, infos), expected = ours.step(actions), theirs.step(actions)
+        np.testing.assert_allclose(obs, expected[0], atol=1e-9)
+        np.testing.assert_allclose(rewards, expected[1], rtol=1e-5, atol=1e-5)
+        np.testing.assert_array_equal(dones, expected[2])
+        for info, wanted, done in zip(infos, expected[3], dones, strict=True):
+            assert info["TimeLimit.truncated"] == wanted["TimeLimit.truncated"]
+            if done:
+                n_episodes += 1
+                np.testing.assert_allclose(info["terminal_observation"], wanted["terminal_observation"], atol=1e-9)
+                assert info["episode"] | {"t": 0} == pytest.approx(wanted["episode"] | {"t": 0}, rel=1e-5, abs=1e-4)
+    assert n_episodes >= 6
+
+
+def test_monitor_file_has_the_true_return(tmp_path):
+    env = make_mujoco_vec_env("NoisyHopper-v5", 2, seed=0, monitor_dir=tmp_path)
+    env.reset()
+    n_episodes = sum(env.step(np.ones((2, 3)))[2].sum() for _ in range(100))
+    env.close()
+    results = load_results(str(tmp_path))
+    assert len(results) == n_episodes > 0
+    assert results["true_return"].sum() > 3 * results["r"].sum()
+
+
+def test_a_changed_task_gets_gymnasiums_env():
+    env = make_mujoco_vec_env("Hopper-v5", env_kwargs={"healthy_reward": 5.0})
+    env.reset()
+    assert isinstance(env, DummyVecEnv)
+    assert env.step(np.zeros((1, 3)))[1][0] > 4
+
+
+@pytest.mark.parametrize(
+    ("name", "kwargs"),
+    [("env_id", {"env_id": "CartPole-v1"}), ("n_envs", {"n_envs": 0}), ("mask_prob", {"env_kwargs": {"mask_prob": 2}})],
+)
+def test_wrong_arguments_are_named(name, kwargs):
+    with pytest.raises(ValueError, match=name):
+        make_mujoco_vec_env(**{"env_id": "NoisyHopper-v5"} | kwargs)
