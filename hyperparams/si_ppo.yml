@@ -1,3 +1,93 @@
+# Any other task: SB3's PPO defaults, on normalised observations.
 default:
   policy: MlpPolicy
   n_timesteps: 1_000_000
+  normalize: true
+
+CartPole-v1: &classic
+  policy: MlpPolicy
+  n_timesteps: 100_000
+  normalize: true
+  n_envs: 8
+  n_steps: 128
+  batch_size: 128
+  learning_rate: lin_1e-3
+
+Acrobot-v1: *classic
+
+Pendulum-v1:
+  <<: *classic
+  n_timesteps: 200_000
+  gamma: 0.95
+
+MountainCar-v0: &mountain_car
+  <<: *classic
+  n_timesteps: 300_000
+  explore: true
+
+MountainCarContinuous-v0: *mountain_car
+
+Hopper-v5: &hopper
+  <<: &mujoco
+    policy: MlpPolicy
+    n_timesteps: 1_000_000
+    normalize: true
+    n_envs: 16
+    n_steps: 128
+    batch_size: 256
+    n_epochs: 5
+    learning_rate: lin_6e-4
+  gamma: 0.995
+EpisodicHopper-v5: *hopper
+NoisyHopper-v5: *hopper
+
+Walker2d-v5: &walker
+  <<: *mujoco
+  policy_kwargs: dict(log_std_init=-0.5)
+EpisodicWalker2d-v5: *walker
+NoisyWalker2d-v5: *walker
+
+HalfCheetah-v5: &cheetah
+  <<: *mujoco
+  policy_kwargs: dict(log_std_init=-1)
+EpisodicHalfCheetah-v5: *cheetah
+NoisyHalfCheetah-v5: *cheetah
+
+# A stroke pays off hundreds of steps later.
+Swimmer-v5: &swimmer
+  <<: *mujoco
+  gamma: 0.9999
+  gae_lambda: 0.99
+  policy_kwargs: dict(log_std_init=-0.5)
+EpisodicSwimmer-v5: *swimmer
+NoisySwimmer-v5: *swimmer
+
+# Once it balances, the rare first steps are all that can go wrong. Normalising would blow them up, and the noise of the rest.
+InvertedDoublePendulum-v5: &pendulum
+  <<: *mujoco
+  n_timesteps: 500_000
+  normalize: dict(norm_obs=False)
+  normalize_advantage: false
+  gamma: 0.98
+  learning_rate: lin_1e-3
+  policy_kwargs: dict(log_std_init=-1.5)
+EpisodicInvertedDoublePendulum-v5: *pendulum
+NoisyInvertedDoublePendulum-v5: *pendulum
+
+Ant-v5: &ant
+  <<: *mujoco
+  n_timesteps: 2_500_000
+  batch_size: 512
+  learning_rate: lin_4e-4
+  policy_kwargs: dict(log_std_init=-1.5, net_arch=[128, 128], activation_fn=nn.ReLU)
+EpisodicAnt-v5: *ant
+NoisyAnt-v5: *ant
+
+Humanoid-v5: &humanoid
+  <<: *ant
+EpisodicHumanoid-v5: *humanoid
+NoisyHumanoid-v5: *humanoid
+
+HumanoidStandup-v5: *humanoid
+EpisodicHumanoidStandup-v5: *humanoid
+NoisyHumanoidStandup-v5: *humanoid

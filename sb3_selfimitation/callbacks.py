@@ -120,7 +120,9 @@ class SelfImitationCallback(MixingCallback):
     def _init_callback(self) -> None:
         model = self.model
         if not isinstance(model, OnPolicyAlgorithm):
-            raise ValueError(f"SelfImitationCallback needs an on-policy algorithm such as PPO or A2C, not {type(model).__name__}")
+            raise ValueError(
+                f"SelfImitationCallback needs an on-policy algorithm such as PPO or A2C, not {type(model).__name__}"
+            )
         if hasattr(model, "imitation_coef"):
             raise ValueError(f"{type(model).__name__} imitates by itself: give it the arguments, and leave out the callback")
         spaces = model.observation_space, model.action_space
@@ -171,5 +173,9 @@ class SelfImitationCallback(MixingCallback):
         if state is None:
             raise ValueError(f"{path} was not saved by SelfImitationCallback")
         callback = cls(**state["arguments"] | kwargs)
-        callback._spaces, callback._loaded, callback._demonstrations = state["spaces"], state["learner"], state["demonstrations"]
+        callback._spaces, callback._loaded, callback._demonstrations = (
+            state["spaces"],
+            state["learner"],
+            state["demonstrations"],
+        )
         return callback

@@ -57,13 +57,17 @@ def append_state(file: IO[bytes], kind: str, state: dict[str, Any]) -> None:
             cloudpickle.dump({"kind": kind, "state": state}, member, protocol=5)
 
 
+def locate(path: Location) -> Any:
+    """The file that ``path`` means, which may lack its ``.zip``. The Zoo keeps a folder of the bare name beside it."""
+    if not isinstance(path, str | os.PathLike):
+        return path
+    return Path(path if os.path.isfile(path) or Path(path).suffix == ".zip" else f"{os.fspath(path)}.zip")
+
+
 def read_state(path: Location, kind: str) -> dict[str, Any] | None:
     """The state that ``append_state`` wrote, or None for a zip from stock SB3."""
-    source: Any = path
-    if isinstance(path, str | os.PathLike) and not os.path.isfile(path):
-        source = f"{os.fspath(path)}.zip" if Path(path).suffix != ".zip" else path
     try:
-        with zipfile.ZipFile(source) as archive:
+        with zipfile.ZipFile(locate(path)) as archive:
             if _VERSION_MEMBER not in archive.namelist():
                 return None
             version = int(archive.read(_VERSION_MEMBER))

@@ -10,7 +10,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.type_aliases import GymEnv
 
 from sb3_selfimitation.arguments import ArgumentError
-from sb3_selfimitation.persistence import Location, append_state, atomic_write, read_state
+from sb3_selfimitation.persistence import Location, append_state, atomic_write, locate, read_state
 
 Model = TypeVar("Model", bound="SafeSaving")
 
@@ -34,7 +34,9 @@ class SafeSaving(BaseAlgorithm):
 
     @classmethod
     def _refuse_unknown(cls, names: Iterable[str]) -> None:
-        known = {name for base in cls.__mro__ for name in inspect.signature(vars(base).get("__init__", lambda: None)).parameters}
+        known = {
+            name for base in cls.__mro__ for name in inspect.signature(vars(base).get("__init__", lambda: None)).parameters
+        }
         for name in set(names) - known:
             hint = "".join(f" Did you mean `{match}`?" for match in difflib.get_close_matches(name, known, n=1))
             raise ArgumentError(f"`{name}` is not an argument of {cls.__name__}.{hint}")
@@ -56,7 +58,7 @@ class SafeSaving(BaseAlgorithm):
         """
         cls._refuse_unknown(kwargs.keys() - {"n_envs", "observation_space", "action_space", "num_timesteps"})
         state = read_state(path, cls.file_kind)
-        model = super().load(path, env, device, custom_objects, print_system_info, force_reset, **kwargs)  # type: ignore[arg-type]
+        model = super().load(locate(path), env, device, custom_objects, print_system_info, force_reset, **kwargs)
         if state is not None:
             model._load_extra_state(state)
         return model

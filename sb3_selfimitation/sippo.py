@@ -101,11 +101,16 @@ class SIPPO(SafeSaving, PPO):
         self.imitation_coef, self.n_best_episodes, self.redistribute = imitation_coef, n_best_episodes, redistribute
         self.explore, self.recipe = explore, recipe
         self._refuse_unknown(kwargs)
-        super().__init__(policy, env, *args, **kwargs | arguments.check(kwargs, PPO_RULES))
+        try:
+            super().__init__(policy, env, *args, **kwargs | arguments.check(kwargs, PPO_RULES))
+        except AssertionError as error:  # how PPO refuses an argument
+            raise arguments.ArgumentError(str(error)) from error.__cause__
 
     def _setup_model(self) -> None:
         # Here, because load() and the Zoo write arguments straight into the instance.
         vars(self).update(arguments.check(vars(self), self._rules))
+        if self.batch_size == 1 and self.normalize_advantage:
+            raise arguments.ArgumentError("`batch_size` must be at least 2 when `normalize_advantage` is True, not 1")
         super()._setup_model()
         self._mixing = _OwnCallback()
         self._setup_agents()
@@ -169,7 +174,9 @@ class SIPPO(SafeSaving, PPO):
         with blas_threads():
             return collector.collect(env, callback, n_steps)
 
-    def collect_rollouts(self, env: VecEnv, callback: BaseCallback, rollout_buffer: RolloutBuffer, n_rollout_steps: int) -> bool:
+    def collect_rollouts(
+        self, env: VecEnv, callback: BaseCallback, rollout_buffer: RolloutBuffer, n_rollout_steps: int
+    ) -> bool:
         complete = self._collect(env, callback, rollout_buffer, n_rollout_steps)
         if complete:
             callback.on_rollout_end()

@@ -31,7 +31,7 @@ class ParameterSearch(SafeSaving):
 
     policy: ARSPolicy
     policy_aliases = ARS.policy_aliases
-    dump_logs = ARS.dump_logs  # type: ignore[assignment]
+    dump_logs: Any = ARS.dump_logs
     _rules: ClassVar[dict[str, arguments.Rule]] = {
         "pop_size": arguments.integer(2),
         "learning_rate": arguments.schedule(arguments.number(0)),
@@ -86,9 +86,13 @@ class ParameterSearch(SafeSaving):
             self.num_timesteps += env.num_envs
             paid, scored = rewards if normalizer is None else normalizer.get_original_reward(), playing >= 0
             if not np.isfinite(paid).all():
-                raise ValueError(f"Env {np.isfinite(paid).argmin()} returned a NaN or infinite reward at step {self.num_timesteps}")
+                raise ValueError(
+                    f"Env {np.isfinite(paid).argmin()} returned a NaN or infinite reward at step {self.num_timesteps}"
+                )
             scores[playing[scored]] += paid[scored]
-            callback.update_locals({"new_obs": new_obs, "actions": actions, "rewards": rewards, "dones": dones, "infos": infos})
+            callback.update_locals(
+                {"new_obs": new_obs, "actions": actions, "rewards": rewards, "dones": dones, "infos": infos}
+            )
             if not callback.on_step():
                 return None
             self._update_info_buffer([info for info, counts in zip(infos, scored, strict=True) if counts], dones[scored])
@@ -188,5 +192,7 @@ class ES(ParameterSearch):
 
     def _make_search(self, n_parameters: int, rng: np.random.Generator) -> Search:
         if self.pop_size % 2:
-            raise arguments.ArgumentError(f"`pop_size` must be even, since candidates come in mirrored pairs, not {self.pop_size}")
+            raise arguments.ArgumentError(
+                f"`pop_size` must be even, since candidates come in mirrored pairs, not {self.pop_size}"
+            )
         return EvolutionSearch(n_parameters, rng)

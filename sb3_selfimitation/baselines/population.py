@@ -12,7 +12,9 @@ from sb3_selfimitation.functional.observations import Observations
 class Population:
     def __init__(self, policy: ARSPolicy, n_envs: int):
         self._policy = policy
-        self._stacked = {parameter: parameter.new_zeros(n_envs, *parameter.shape) for parameter in policy.parameters()}
+        self._stacked: dict[th.Tensor, th.Tensor] = {
+            parameter: parameter.new_zeros(n_envs, *parameter.shape) for parameter in policy.parameters()
+        }
 
     def assign(self, env: int, vector: np.ndarray) -> None:
         parts = th.as_tensor(vector).split([parameter.numel() for parameter in self._stacked])

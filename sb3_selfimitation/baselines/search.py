@@ -38,7 +38,9 @@ class CrossEntropySearch(Search):
         self.variance, self._elite_fraction = np.zeros(n_parameters, np.float32), elite_fraction
 
     def ask(self, n_candidates: int, std: float) -> np.ndarray:
-        return self.mean + np.sqrt(self.variance + std**2) * self.rng.standard_normal((n_candidates, len(self.mean)), np.float32)
+        return self.mean + np.sqrt(self.variance + std**2) * self.rng.standard_normal(
+            (n_candidates, len(self.mean)), np.float32
+        )
 
     def tell(self, candidates: np.ndarray, scores: np.ndarray, learning_rate: float) -> None:
         elite = candidates[np.argsort(-scores)[: max(1, round(self._elite_fraction * len(scores)))]]

@@ -65,7 +65,9 @@ class Collector:
         space, policy = self._model.action_space, self._networks.policies[0]
         if not isinstance(space, spaces.Box):
             return actions
-        return policy.unscale_action(actions) if policy.squash_output else np.minimum(np.maximum(actions, space.low), space.high)
+        return (
+            policy.unscale_action(actions) if policy.squash_output else np.minimum(np.maximum(actions, space.low), space.high)
+        )
 
     def _on_demand(self, step: dict[str, Any]) -> dict[str, Callable[[], Any]]:
         def evaluate() -> tuple[np.ndarray, ...]:
@@ -117,6 +119,7 @@ class Collector:
                 sampled, step["values"], step["log_probs"] = networks.act(map_obs(self._by_agent, obs))
                 actions, step["obs_tensor"] = sampled.cpu().numpy(), obs_as_tensor(obs, model.device)
             clipped_actions = self._executed(actions)
+            new_obs: Observations
             new_obs, rewards, dones, infos = env.step(clipped_actions)
             model.num_timesteps += self._steps_per_call
 

@@ -27,7 +27,7 @@ class Batch:
     @classmethod
     def from_buffer(cls, buffer: RolloutBuffer, n_agents: int) -> "Batch":
         """A view of the buffer, with each agent's rows in the order in which SB3 flattens it."""
-        rows = np.arange(buffer.buffer_size * buffer.n_envs)
+        rows: np.ndarray = np.arange(buffer.buffer_size * buffer.n_envs)
         observations = buffer.observations
         if not buffer.generator_ready:  # else buffer.get() has flattened it already
             rows = rows.reshape(buffer.buffer_size, buffer.n_envs).T

@@ -8,8 +8,6 @@ from sb3_selfimitation.engine.networks import Networks
 from sb3_selfimitation.ensemble.exchange import Exchange
 from sb3_selfimitation.functional.svgd import rbf_kernel, rbf_repulsion, svgd_direction
 
-EXPLORER_DRIVE = 0.2  # how much an explorer still follows the environment's reward
-
 
 @dataclass
 class SteinDirection:
@@ -40,8 +38,8 @@ class SteinDirection:
         else:
             weights *= self.exploring[local]
             by_gradient = weights * row_sums  # novelty must not fade as the kernel does
-            active = active * np.where(self.exploring[local], EXPLORER_DRIVE, 1)
-        # An agent that has passed target_kl shares nothing more.
+            active = active & ~self.exploring[local]
+        # An explorer is not driven by the environment's reward, and an agent that has passed target_kl shares nothing more.
         driving *= active.astype(np.float32)[:, None]
         if repulsive is not None:
             repulsive *= by_gradient.astype(np.float32)[:, None]

@@ -17,7 +17,7 @@ from sb3_selfimitation.state import Stateful
 
 _N_SAMPLES = 256  # steps of each agent and rollout that the shared models learn from
 _SCORED_EPISODES = 10
-JS = 1.0
+_JS_BESIDE_NOVELTY = 0.5
 
 
 class Report(NamedTuple):
@@ -28,7 +28,7 @@ class Report(NamedTuple):
     next_states: np.ndarray
     returns: list[float]
     top_reward: float
-    top_stored_reward: float
+    surprising_reward: float  # clearly more than this agent knows
 
 
 class Diversity(Stateful):
@@ -41,11 +41,12 @@ class Diversity(Stateful):
     saved = ("rng", "visitation", "novelty", "roles", "divergence", "recent_returns")
 
     def __init__(self, encoder: Encoder, n_agents: int, use_js: bool, explore: bool, seed: int):
-        self._use_js, self._explore = use_js, explore
+        self._use_js, self._explore = use_js and n_agents > 1, explore
         self.rng = np.random.default_rng([seed, 4])
         self.visitation = Visitation(encoder.n_state_features + encoder.n_action_features, n_agents, self.rng)
         self.novelty, self.roles = Novelty(encoder.n_state_features, self.rng), Roles(n_agents)
         self.divergence = np.zeros((n_agents, n_agents))
+        self.relocations: list[tuple[int, int]] = []
         self.recent_returns: list[list[float]] = [[] for _ in range(n_agents)]
 
     @property
@@ -59,20 +60,18 @@ class Diversity(Stateful):
         spread = np.maximum(archive.std(0), np.ptp(archive, axis=0) / 10)
         return archive.mean(0), np.where(spread > 1e-3 * np.abs(archive.mean(0)), spread, np.abs(archive.mean(0)) + 1)
 
-    def _visits(self, actions: np.ndarray, next_states: np.ndarray, states: np.ndarray) -> np.ndarray:
-        # Explorers are told apart by where they go: to differ in actions alone is easy, and finds nothing.
-        return np.concatenate([next_states, 0 * actions] if self._explore else [states, actions], axis=-1)
-
     def _report(self, learner: SelfImitation, rollout: Rollout, rows: np.ndarray) -> Report:
         states, actions, next_states = (array.reshape(rollout.dones.size, -1)[rows] for array in rollout.transitions)
-        stored = max((float(episode["rewards"].max()) for episode in learner.best.episodes), default=-np.inf)
-        return Report(states, actions, next_states, learner.latest_returns, float(rollout.rewards.max()), stored)
+        stored = np.concatenate([rollout.rewards.ravel(), *(episode["rewards"] for episode in learner.best.episodes)])
+        return Report(
+            states, actions, next_states, learner.latest_returns, rollout.rewards.max(), stored.max() + 0.25 * np.ptp(stored)
+        )
 
-    def _change_roles(self, reports: list[Report], learners: Sequence[SelfImitation], local: slice) -> None:
-        known = reports[int(self.scores.argmax())].top_stored_reward
-        discoveries = np.array([np.isfinite(known) and report.top_reward > known + 0.25 * abs(known) for report in reports])
+    def _change_roles(self, reports: list[Report], learners: Sequence[SelfImitation], local: slice, n_steps: int) -> None:
+        known = reports[int(self.scores.argmax())].surprising_reward
+        discoveries = np.array([report.top_reward > known for report in reports])
         was_exploring = self.roles.exploring.copy()
-        self.roles.update([report.returns for report in reports], self.scores, discoveries)
+        self.roles.update([report.returns for report in reports], n_steps, self.scores, discoveries)
         for learner, before, now in zip(learners, was_exploring[local], self.roles.exploring[local], strict=True):
             if now:  # so that, once it finds something, it imitates that and not what it has left behind
                 learner.best.drop_own_episodes()
@@ -91,11 +90,14 @@ class Diversity(Stateful):
             recent[:] = (recent + report.returns)[-max(_SCORED_EPISODES, len(report.returns)) :]
 
         states, actions, next_states = (np.stack([report[field] for report in reports]) for field in range(3))
-        self.divergence = self.visitation.fit(self._visits(actions, next_states, states))
-        others = js_kernel(self.divergence, temperature) * (1 - np.eye(len(reports)))
         if self._explore:
-            self._change_roles(reports, learners, local)
+            self._change_roles(reports, learners, local, n_steps)
+            self.relocations = self.roles.relocations(np.quantile(self.novelty.rewards(next_states), 0.9, axis=1), self.rng)
             self.novelty.visit(np.concatenate(states), np.concatenate(next_states))
+            # Explorers are told apart by where they go: to differ in actions alone is easy, and finds nothing.
+            self.visitation.emphasis = np.pad(self.novelty.emphasis(), (0, actions.shape[-1]))
+        self.divergence = self.visitation.fit(np.concatenate([states, actions], axis=-1))
+        others = js_kernel(self.divergence, temperature) * (1 - np.eye(len(reports)))
         repelled = self.roles.exploring if self._explore else np.full(len(reports), self._use_js)
         if not repelled[local].any():
             return None
@@ -107,10 +109,14 @@ class Diversity(Stateful):
                 advantages.append(rewards)
                 continue
             if self._use_js:
-                logits = self.visitation.logits(self._visits(steps.actions, steps.next_states, steps.states))
-                rewards += JS * pairwise_log_d(logits, agent) @ (others[agent] / max(others[agent].sum(), 1e-300))
+                logits = self.visitation.logits(np.concatenate([steps.states, steps.actions], axis=-1))
+                rewards += (
+                    _JS_BESIDE_NOVELTY * pairwise_log_d(logits, agent) @ (others[agent] / max(others[agent].sum(), 1e-300))
+                )
             if self._explore:
                 rewards += self.novelty.rewards(steps.next_states)
-            advantages.append(learner.exploration_stream.advantages(rewards, *learner.standardized_states(rollout), rollout))
+            emphasis = self.visitation.emphasis[: steps.states.shape[-1]]
+            states, next_states = (emphasis * array for array in learner.standardized_states(rollout))
+            advantages.append(learner.exploration_stream.advantages(rewards, states, next_states, rollout))
         stacked = np.stack(advantages, axis=1)
         return (stacked - stacked.mean((0, 2), keepdims=True)).reshape(len(stacked), -1).astype(np.float32)

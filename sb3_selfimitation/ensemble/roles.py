@@ -4,42 +4,53 @@ import numpy as np
 
 from sb3_selfimitation.state import Stateful
 
-PATIENCE = 40  # episodes without progress, after which an agent that does not lead goes exploring
-PROGRESS = 0.05  # the least gain that counts, as a share of the range of all returns
-LEADERS = 1
+PATIENCE = 40, 10_000  # the episodes, and the steps, for which a discovery is followed up or an explorer left alone
+FRONTIER = 0.7  # an explorer with this share of the highest novelty is at a frontier
+RECORD_MARGIN = 0.05  # by how much a return must beat all others to count, as a share of their range
 
 
 class Roles(Stateful):
-    """All agents start by exploiting. One that stalls behind the leader explores, until it finds something new."""
+    """The best quarter of the agents exploit, and so does any that keeps getting more than the leader knows of.
 
-    saved = ("exploring", "best_episode", "best_mean", "idle", "lowest", "highest")
+    All others explore. Progress does not excuse them: a deceptive reward can show steady progress for a very long time.
+    """
+
+    saved = ("exploring", "since_discovery", "since_frontier", "lowest", "highest")
 
     def __init__(self, n_agents: int):
-        self.exploring = np.zeros(n_agents, bool)
-        self.best_episode, self.best_mean = np.full(n_agents, -np.inf), np.full(n_agents, -np.inf)
-        self.idle = np.zeros(n_agents, int)
+        self._n_leaders = max(1, n_agents // 4)
+        self.exploring = np.arange(n_agents) >= self._n_leaders
+        self.since_discovery, self.since_frontier = np.tile(PATIENCE, (n_agents, 1)), np.zeros((n_agents, 2), int)
         self.lowest, self.highest = np.inf, -np.inf
 
-    def update(self, new_returns: list[list[float]], scores: np.ndarray, discoveries: np.ndarray) -> None:
-        """Change roles.
+    def update(self, new_returns: list[list[float]], n_steps: int, scores: np.ndarray, surprised: np.ndarray) -> None:
+        """Change roles after a rollout.
 
-        :param new_returns: Of each agent's episodes since the last call
+        :param new_returns: Of each agent's episodes in it
+        :param n_steps: Of each agent in it
         :param scores: Each agent's mean recent return
-        :param discoveries: Which agents were just paid in a way that none was before
+        :param surprised: Which agents got a larger reward in one step than any that the leader knows
         """
         peaks = np.array([max(returns, default=-np.inf) for returns in new_returns])
-        if not np.isfinite(peaks).any():
-            self.exploring &= ~discoveries
-            return
-        self.lowest = min(self.lowest, *(value for returns in new_returns for value in returns))
+        record = self.highest + RECORD_MARGIN * (self.highest - self.lowest) if np.isfinite(self.highest) else np.inf
+        self.lowest = min([self.lowest, *(value for returns in new_returns for value in returns)])
         self.highest = max(self.highest, float(peaks.max()))
-        gain = PROGRESS * (self.highest - self.lowest)
-        new_peak, new_mean = peaks > self.best_episode + gain, scores > self.best_mean + gain
-        self.best_episode[new_peak], self.best_mean[new_mean] = peaks[new_peak], scores[new_mean]
 
-        returning = self.exploring & (new_peak | discoveries)
-        self.best_mean[returning] = scores[returning]
-        self.idle = np.where(new_peak | new_mean | returning, 0, self.idle + [len(returns) for returns in new_returns])
-        leaving = ~self.exploring & (self.idle >= PATIENCE)
-        self.exploring = (self.exploring & ~returning) | leaving
-        self.exploring[np.argsort(-scores)[:LEADERS]] = False
+        elapsed = np.array([(len(returns), n_steps) for returns in new_returns])
+        self.since_discovery = (self.since_discovery + elapsed) * ~(surprised | (peaks > record))[:, None]
+        self.exploring = (self.since_discovery >= PATIENCE).all(1)
+        self.exploring[np.argsort(-scores, kind="stable")[: self._n_leaders]] = False
+        self.since_frontier = (self.since_frontier + elapsed) * self.exploring[:, None]
+
+    def relocations(self, novelty: np.ndarray, rng: np.random.Generator) -> list[tuple[int, int]]:
+        """Pairs of an explorer that has stalled on known ground, and one at the frontier that it should copy.
+
+        Novelty is a local signal, so an explorer with only visited states around it would never get out by itself.
+        """
+        if not self.exploring.any():
+            return []
+        at_frontier = self.exploring & (novelty >= FRONTIER * novelty[self.exploring].max())
+        self.since_frontier[at_frontier] = 0
+        moving = np.flatnonzero((self.since_frontier >= PATIENCE).all(1))
+        self.since_frontier[moving] = 0
+        return [(int(agent), int(rng.choice(np.flatnonzero(at_frontier)))) for agent in moving]

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Sequence
+from copy import deepcopy
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -42,9 +43,18 @@ RULES = {
     "repulsion_coef": arguments.schedule(arguments.number(0)),
     "explore": arguments.optional(arguments.flag()),
 }
-_INHERITED = (*SIPPO._rules, "policy_kwargs", "observation_space", "action_space", "rollout_buffer_class", "rollout_buffer_kwargs")
-SAME_INIT = True
-MIN_STD = None
+_INHERITED = (
+    *SIPPO._rules,
+    "policy_kwargs",
+    "observation_space",
+    "action_space",
+    "rollout_buffer_class",
+    "rollout_buffer_kwargs",
+)
+
+
+class ParameterMismatch(RuntimeError, ValueError):
+    """SB3's ``load`` passes on a RuntimeError, but takes a plain ValueError for an old DQN file."""
 
 
 class SVGDEnsemble(SIPPO):
@@ -120,12 +130,14 @@ class SVGDEnsemble(SIPPO):
             agent.imitation.storage_bytes //= self.n_agents
             agent.imitation.env_stream.always_normalize = self._has_roles
             self.agents.append(agent)
-            if self.kernel == "js" and SAME_INIT:  # a gradient is of use to another agent only if their neurons play the same parts
+            if self.kernel == "js":  # a gradient is of use to another agent only if their neurons play the same parts
                 agent.policy.load_state_dict(self.agents[0].policy.state_dict())
         self.policies = th.nn.ModuleList(agent.policy for agent in self.agents)
         self.policy = self.agents[0].policy
         seed = 0 if self.seed is None else self.seed
-        self._diversity = Diversity(self.agents[0].imitation.encoder, self.n_agents, self.kernel == "js", self._has_roles, seed)
+        self._diversity = Diversity(
+            self.agents[0].imitation.encoder, self.n_agents, self.kernel == "js", self._has_roles, seed
+        )
         self._repulsion_advantages: np.ndarray | None = None
         self._seed_rank(self.seed)
 
@@ -183,7 +195,7 @@ class SVGDEnsemble(SIPPO):
     def _update_info_buffer(self, infos: list[dict[str, Any]], dones: np.ndarray | None = None) -> None:
         super()._update_info_buffer(infos, dones)
         if dones is not None and np.count_nonzero(dones):
-            for env in np.flatnonzero(dones):
+            for env in np.flatnonzero(dones).tolist():
                 self._local_agents()[env * self._n_local // len(dones)]._update_info_buffer([infos[env]], dones[env, None])
 
     def learn(
@@ -197,7 +209,9 @@ class SVGDEnsemble(SIPPO):
     ) -> SelfEnsemble:
         return super().learn(total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar)
 
-    def collect_rollouts(self, env: VecEnv, callback: BaseCallback, rollout_buffer: RolloutBuffer, n_rollout_steps: int) -> bool:
+    def collect_rollouts(
+        self, env: VecEnv, callback: BaseCallback, rollout_buffer: RolloutBuffer, n_rollout_steps: int
+    ) -> bool:
         complete = self._collect(env, callback, rollout_buffer, n_rollout_steps, self._exchange.n_ranks)
         if not all(self._exchange.collect(complete)):
             return False
@@ -209,9 +223,6 @@ class SVGDEnsemble(SIPPO):
     def _after_mixing(self, rollouts: list[Rollout]) -> None:
         diversity, learners = self._diversity, [agent.imitation for agent in self._local_agents()]
         self._repulsion_advantages = diversity.repulsion_advantages(learners, rollouts, self.temperature, self._exchange)
-        for agent, exploring in zip(self._local_agents(), diversity.roles.exploring[self._local], strict=True):
-            if exploring and MIN_STD is not None and hasattr(agent.policy, "log_std"):
-                agent.policy.log_std.data.clamp_(min=agent.policy.log_std_init + MIN_STD)
         self.policy = self.best_agent.policy
         scores, pairs = diversity.scores, ~np.eye(self.n_agents, dtype=bool)
         metrics = {f"agent_{index}_return": score for index, score in enumerate(scores) if np.isfinite(score)}
@@ -248,6 +259,14 @@ class SVGDEnsemble(SIPPO):
             agent.num_timesteps, agent._n_updates = self.num_timesteps // self.n_agents, self._n_updates
         if self._exchange.n_ranks > 1:
             self._mirror_other_ranks()
+        for target, source in self._diversity.relocations:
+            self._copy_explorer(self.agents[target], self.agents[source])
+
+    @staticmethod
+    def _copy_explorer(target: SIPPO, source: SIPPO) -> None:
+        target.set_parameters(deepcopy(source.get_parameters()))  # type: ignore[arg-type]
+        target.imitation.states.load_state_dict(source.imitation.states.state_dict())
+        target.imitation.exploration_stream.load_state_dict(source.imitation.exploration_stream.state_dict())
 
     def _mirror_other_ranks(self) -> None:
         """So that rank 0 can evaluate and save all agents at any step, without asking the others."""
@@ -284,7 +303,9 @@ class SVGDEnsemble(SIPPO):
         if exact_match and isinstance(load_path_or_dict, dict):
             n_saved = sum(name.startswith("policies.") and name.endswith(".optimizer") for name in load_path_or_dict)
             if n_saved != self.n_agents:
-                raise RuntimeError(f"`n_agents` is {self.n_agents}, but the parameters are those of an ensemble of {n_saved}")
+                raise ParameterMismatch(
+                    f"`n_agents` is {self.n_agents}, but the parameters are those of an ensemble of {n_saved}"
+                )
         super().set_parameters(load_path_or_dict, exact_match, device)
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:

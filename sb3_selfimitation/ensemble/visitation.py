@@ -16,16 +16,17 @@ class Visitation(Stateful):
 
     def __init__(self, n_features: int, n_agents: int, rng: np.random.Generator):
         self.classifier = Perceptron(n_features, n_agents, rng, learning_rate=3e-3)
+        self.emphasis = np.ones(n_features, np.float32)
         self.inputs, self.rng = Moments(n_features, memory=100_000), rng
 
     def logits(self, features: np.ndarray) -> np.ndarray:
-        return self.classifier(self.inputs.standardize(features))
+        return self.classifier(self.emphasis * self.inputs.standardize(features))
 
     def fit(self, samples: np.ndarray) -> np.ndarray:
         """Train on ``(agents, n, features)``, and return the JS divergence of each pair."""
         n_agents, n_samples, n_features = samples.shape
         self.inputs.update(samples)
-        inputs = self.inputs.standardize(samples.reshape(-1, n_features))
+        inputs = self.emphasis * self.inputs.standardize(samples.reshape(-1, n_features))
         for _ in range(_EPOCHS):
             for rows in np.array_split(self.rng.permutation(len(inputs)), -(-len(inputs) // _BATCH_SIZE)):
                 upstream = np.exp(log_softmax(self.classifier(inputs[rows])))

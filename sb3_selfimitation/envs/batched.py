@@ -2,7 +2,7 @@
 
 import os
 import time
-from typing import Any
+from typing import Any, cast
 
 import gymnasium as gym
 import numpy as np
@@ -61,7 +61,7 @@ class BatchedMujoco(VecEnv):
         from mujoco.batch import Batch
 
         self._template = gym.make(env_id, **{"render_mode": "rgb_array", **env_kwargs})
-        self._base: Any = self._template.unwrapped
+        self._base = cast(Any, self._template.unwrapped)
         super().__init__(n_envs, self._template.observation_space, self._template.action_space)
         self.metadata, self.spec = self._template.metadata, self._template.spec
         assert self.spec is not None
@@ -71,7 +71,9 @@ class BatchedMujoco(VecEnv):
         self._sims = Batch(self._base.model, n_envs, min(n_threads or os.cpu_count() or 1, n_envs), task.needs_contact_forces)
         self._task = task(self._sims, show_position=self._form == "Sparse")
         self._scratch, self._compute_contact_forces = mujoco.MjData(self._base.model), mujoco.mj_rnePostConstraint
-        self._settings = {name: self._template.get_wrapper_attr(name) for name in self.spec.kwargs.keys() & {"mask_prob", "threshold"}}
+        self._settings = {
+            name: self._template.get_wrapper_attr(name) for name in self.spec.kwargs.keys() & {"mask_prob", "threshold"}
+        }
 
         self._rngs = [np.random.default_rng() for _ in range(n_envs)]
         self._mask_rngs = [mask_generator(None) for _ in range(n_envs)]
@@ -90,7 +92,9 @@ class BatchedMujoco(VecEnv):
         for index in indices:  # the draws are in Gymnasium's order
             rng, n_speeds = self._rngs[index], base.model.nv
             task.qpos[index] = base.init_qpos + rng.uniform(-noise, noise, base.model.nq)
-            speeds = noise * rng.standard_normal(n_speeds) if task.gaussian_reset_speed else rng.uniform(-noise, noise, n_speeds)
+            speeds = (
+                noise * rng.standard_normal(n_speeds) if task.gaussian_reset_speed else rng.uniform(-noise, noise, n_speeds)
+            )
             task.qvel[index] = base.init_qvel + speeds
         if task.fields:
             self._sims.forward(indices)
@@ -141,7 +145,7 @@ class BatchedMujoco(VecEnv):
         infos: list[dict[str, Any]] = [{"x_position": x, "TimeLimit.truncated": False} for x in task.qpos[:, 0].tolist()]
         if np.count_nonzero(dones):
             ended = np.flatnonzero(dones)
-            for index in ended:
+            for index in ended.tolist():
                 infos[index] |= {"TimeLimit.truncated": not terminated[index], "terminal_observation": observations[index]}
                 infos[index] |= self._summary(index)
             self._restart(ended)
@@ -177,8 +181,12 @@ class BatchedMujoco(VecEnv):
     def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
         raise NotImplementedError(f"Batched simulations have no env objects to set `{attr_name}` on. Use SB3's make_vec_env.")
 
-    def env_method(self, method_name: str, *method_args: Any, indices: VecEnvIndices = None, **method_kwargs: Any) -> list[Any]:
-        raise NotImplementedError(f"Batched simulations have no env objects to call `{method_name}` on. Use SB3's make_vec_env.")
+    def env_method(
+        self, method_name: str, *method_args: Any, indices: VecEnvIndices = None, **method_kwargs: Any
+    ) -> list[Any]:
+        raise NotImplementedError(
+            f"Batched simulations have no env objects to call `{method_name}` on. Use SB3's make_vec_env."
+        )
 
     def env_is_wrapped(self, wrapper_class: type[gym.Wrapper], indices: VecEnvIndices = None) -> list[bool]:
         return [wrapper_class is Monitor or is_wrapped(self._template, wrapper_class) for _ in self._get_indices(indices)]

@@ -42,6 +42,10 @@ class DeceptiveMaze(gym.Env):
     def _observe(self) -> np.ndarray:
         return np.array((self._x * self.size, self._y * self.size), np.float32)
 
+    def _moved(self, position: float, push: float) -> float:
+        position += self.stride * (-1.0 if push < -1 else 1.0 if push > 1 else push)
+        return 0.0 if position < 0 else 1.0 if position > 1 else position
+
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
         radius, angle = 0.02 * np.sqrt(self.np_random.random()), self.np_random.uniform(0, 2 * np.pi)
@@ -49,10 +53,7 @@ class DeceptiveMaze(gym.Env):
         return self._observe(), {}
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        x, y = (
-            min(max(position + self.stride * min(max(float(push), -1.0), 1.0), 0.0), 1.0)
-            for position, push in zip((self._x, self._y), action, strict=True)
-        )
+        x, y = self._moved(self._x, float(action[0])), self._moved(self._y, float(action[1]))
         if not any(left <= x <= right and bottom <= y <= top for left, right, bottom, top in self.walls):
             self._x, self._y = x, y
         reward = sum(pay for gx, gy, radius, pay in self.goals if (self._x - gx) ** 2 + (self._y - gy) ** 2 <= radius**2)

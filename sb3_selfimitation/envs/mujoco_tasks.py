@@ -135,7 +135,9 @@ class InvertedDoublePendulum(Task):
 
     def observe(self) -> np.ndarray:
         angles, force = self.qpos[:, 1:], self.derived["qfrc_constraint"][:, :1]
-        return np.concatenate((self.qpos[:, :1], np.sin(angles), np.cos(angles), _clip(self.qvel, 10), _clip(force, 10)), axis=1)
+        return np.concatenate(
+            (self.qpos[:, :1], np.sin(angles), np.cos(angles), _clip(self.qvel, 10), _clip(force, 10)), axis=1
+        )
 
     def outcome(self) -> tuple[np.ndarray, np.ndarray]:
         x, _, height = self.derived["site_xpos"][:, 0].T

@@ -22,7 +22,7 @@ def info_keywords(env_id: str) -> tuple[str, ...]:
     return {"Noisy": ("true_return",), "Sparse": ("forward_return",)}.get(form, ())
 
 
-def _make_task(task: str, **kwargs: Any) -> gym.Env:
+def _make_task(task: str, **kwargs: Any) -> Any:
     return load_env_creator(str(gym.spec(f"{task}-v5").entry_point))(**kwargs)
 
 

@@ -17,9 +17,7 @@ def discounted_sum(terms: np.ndarray, discounts: np.ndarray) -> np.ndarray:
     return sums
 
 
-def gae(
-    rewards: np.ndarray, values: np.ndarray, bootstraps: np.ndarray, dones: np.ndarray, trace_decay: float
-) -> np.ndarray:
+def gae(rewards: np.ndarray, values: np.ndarray, bootstraps: np.ndarray, dones: np.ndarray, trace_decay: float) -> np.ndarray:
     """``A[t] = rewards[t] + bootstraps[t] - values[t] + trace_decay * (1 - dones[t]) * A[t + 1]``.
 
     :param bootstraps: The discounted value of what follows each step: zero where the episode really ends

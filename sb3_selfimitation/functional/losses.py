@@ -3,7 +3,9 @@
 import numpy as np
 
 
-def clipped_surrogate(ratio: np.ndarray, advantages: np.ndarray, clip_range: float | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def clipped_surrogate(
+    ratio: np.ndarray, advantages: np.ndarray, clip_range: float | np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """``L = -min(A * ratio, A * clip(ratio, 1 - e, 1 + e))``.
 
     :return: L, and its derivative by the action's log-probability

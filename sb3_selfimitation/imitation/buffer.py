@@ -21,7 +21,7 @@ class BestEpisodes(Stateful):
     - One that is older than the recent window leaves, unless it is exceptional or a demonstration.
     """
 
-    saved = ("episodes", "expiries", "recent_returns", "n_seen", "has_varied")
+    saved = ("episodes", "expiries", "recent_returns", "n_seen")
 
     def __init__(self, capacity: int):
         self.capacity = capacity
@@ -29,7 +29,6 @@ class BestEpisodes(Stateful):
         self.expiries: list[float] = []
         self.recent_returns: list[float] = []
         self.n_seen = 0
-        self.has_varied = False  # whether any two returns have differed
 
     def _outranks(self, new: GrowingEpisode, old: Episode) -> bool:
         return new.total_reward >= old["total_reward"]
@@ -53,7 +52,6 @@ class BestEpisodes(Stateful):
             return
         self.recent_returns = (self.recent_returns + [episode.total_reward for episode in played])[-RECENT_EPISODES:]
         self.n_seen += len(played)
-        self.has_varied |= max(self.recent_returns) > min(self.recent_returns)
         self._retire()
         for episode in played:
             self._insert(episode, self.n_seen + RECENT_EPISODES)
@@ -86,6 +84,15 @@ class BestEpisodes(Stateful):
         recent = self.recent_returns[-n_recent:]
         margin = weights @ self.returns - np.mean(recent)
         return float(margin / max(np.std(recent), 0.01 * abs(margin), 1e-300))
+
+    def matched_share(self) -> float:
+        """The share of recent episodes that are as good as the sampled ones."""
+        typical = self.weights() @ self.returns
+        return float(np.mean(np.array(self.recent_returns) >= typical - 1e-6 * abs(typical)))
+
+    def tied_share(self) -> float:
+        """The share of recent episodes that have the lowest return. It is 1 until a first success."""
+        return self.recent_returns.count(min(self.recent_returns)) / len(self.recent_returns) if self.recent_returns else 1.0
 
     def sample(self, n_samples: int, rng: np.random.Generator) -> tuple[Observations, np.ndarray]:
         """Raw observations and their actions, grouped by episode."""

@@ -14,7 +14,11 @@ _SHARE = 0.25  # of the samples in a PPO update
 
 
 def clone_best_episodes(
-    networks: Networks, learners: Sequence[SelfImitation | None], normalization: Normalization, ppo: Settings, rollout_size: int
+    networks: Networks,
+    learners: Sequence[SelfImitation | None],
+    normalization: Normalization,
+    ppo: Settings,
+    rollout_size: int,
 ) -> float:
     """A PPO update in which each stored action has an advantage of 1. Each agent's strength scales its clip range.
 

@@ -18,7 +18,9 @@ def _rows(name: str, values: Any, n_steps: int, shape: tuple[int, ...], space: s
         raise ValueError(f"`{name}` must have one row for each of the {n_steps} rewards, not {len(array)}")
     if not np.isfinite(array).all():
         raise ValueError(f"`{name}` must be finite")
-    if not isinstance(space, spaces.Box) and not all(space.contains(row.reshape(space.shape).astype(space.dtype)) for row in array):
+    if not isinstance(space, spaces.Box) and not all(
+        space.contains(row.reshape(space.shape).astype(space.dtype)) for row in array
+    ):
         raise ValueError(f"`{name}` must lie in {space}")
     return array.reshape(n_steps, *shape)
 

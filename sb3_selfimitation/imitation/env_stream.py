@@ -21,7 +21,7 @@ class EnvStream(Stateful):
         self.paid, self.paid_mid_episode = Moments(1, memory=4096), Moments(1, memory=4096)
         self.discounted_returns = Moments(1, memory=200_000)
         self.always_normalize = False  # whether rewards that stay where they were paid are rescaled too
-        self._running_returns = np.zeros(0)
+        self._running_returns: np.ndarray = np.zeros(0)
 
     @property
     def guidance(self) -> float:

@@ -22,8 +22,8 @@ class Episode(TypedDict):
     stride: int
 
 
-def _compact(array: np.ndarray) -> np.ndarray:
-    """A copy, which does not keep the rollout alive."""
+def compact(array: np.ndarray) -> np.ndarray:
+    """A copy in at most single precision. A view would keep the whole rollout alive."""
     return array.astype(np.float32 if array.dtype == np.float64 else array.dtype)
 
 
@@ -41,7 +41,7 @@ class GrowingEpisode:
 
     def extend(self, observations: Observations, actions: np.ndarray, rewards: np.ndarray) -> None:
         kept = slice(-self.length % self.stride, None, self.stride)
-        piece = map_obs(_compact, take(observations, kept)), actions[kept].copy(), rewards[kept].copy()
+        piece = map_obs(compact, take(observations, kept)), actions[kept].copy(), rewards[kept].copy()
         self._pieces.append(piece)
         self.total_reward += float(rewards.sum())
         self.length += len(rewards)

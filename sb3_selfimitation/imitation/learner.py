@@ -30,12 +30,13 @@ RULES = {
     "explore": arguments.flag(),
     "recipe": arguments.choice("default", "paper"),
 }
-_NOVELTY_WEIGHT = 0.8
+_NOVELTY_WEIGHT = 0.6
+_TIED_SHARES = 0.5, 0.9
 _LATEST_EPISODES = 16
 _IMITATION_LEADS = 1.0, 2.5
+_MATCHED_SHARES = 0.1, 0.3
 _CLONING_LEADS = 2.5, 5.0  # from none to full strength. The best tenth of ordinary returns leads by about 1.8.
 _MAX_DISCRIMINATOR_SAMPLES = 1024
-REWARD = "softplus"
 
 
 @dataclass
@@ -74,7 +75,7 @@ class SelfImitation(Stateful):
         self.env_stream, self.env_scale = EnvStream(n_states, n_actions, self.rng), AdvantageScale()
         training: dict[str, Any] = paper.DISCRIMINATOR if self._as_published else {}
         self.discriminator = Discriminator(n_states + n_actions, self.rng, **training)
-        self.stream = Stream(n_states, self.rng, neutral_ends=not self._as_published)
+        self.stream = Stream(n_states, self.rng, centered=not self._as_published)
         self.novelty, self.exploration_stream = Novelty(n_states, self.rng), Stream(n_states, self.rng)
 
     def interrupt(self) -> None:
@@ -93,7 +94,8 @@ class SelfImitation(Stateful):
         if self._as_published:
             return 1.0
         lagging = float(np.interp(self.best.lead(_LATEST_EPISODES), _IMITATION_LEADS, (0, 1)))
-        return max(lagging, 1 - self.env_stream.guidance)
+        unmatched = float(np.interp(self.best.matched_share(), _MATCHED_SHARES, (1, 0)))
+        return unmatched * max(lagging, 1 - self.env_stream.guidance)
 
     def cloning_strength(self) -> float:
         """From 0 to 1: how exceptional the best episodes are. A discriminator alone is slow to lock in a rare success."""
@@ -115,7 +117,9 @@ class SelfImitation(Stateful):
         n_samples = len(rows) if self._as_published else min(len(rows), _MAX_DISCRIMINATOR_SAMPLES)
         metrics |= self.discriminator.fit(self._discriminator_inputs(*self.best.sample(n_samples, self.rng)), rows)
         logits = self.discriminator.best_logits(current)
-        rewards = softplus(logits) if self._as_published or REWARD == "softplus" else sigmoid(logits) if REWARD == "sigmoid" else logits
+        rewards = (
+            softplus(logits) if self._as_published else sigmoid(logits)
+        )  # bounded, so that no few memorised steps dominate
         metrics["reward_mean"] = float(rewards.mean())
         return rewards
 
@@ -125,8 +129,12 @@ class SelfImitation(Stateful):
         self.best.add(played)
         worth_imitating = bool(self.best.weights().any())
         weight = imitation_coef * self._need() if worth_imitating else 0.0
-        exploring = self.explore and not worth_imitating and not self.best.has_varied
-        metrics = {"weight": weight, "n_worth_imitating": np.count_nonzero(self.best.weights()), "lead": self.best.lead()}
+        novelty_weight = self.explore * _NOVELTY_WEIGHT * float(np.interp(self.best.tied_share(), _TIED_SHARES, (0, 1)))
+        metrics: dict[str, Any] = {
+            "weight": weight,
+            "n_worth_imitating": np.count_nonzero(self.best.weights()),
+            "lead": self.best.lead(),
+        }
         if self.best.episodes:
             metrics |= {"best_return": self.best.returns.max(), "buffer_return_mean": self.best.returns.mean()}
         if not (imitation_coef or self.redistribute or self.explore):
@@ -141,16 +149,19 @@ class SelfImitation(Stateful):
         advantages = gae(rewards, rollout.values, bootstraps, rollout.dones, gamma * gae_lambda)
         returns = None if rewritten is None else advantages + rollout.values
         scale = self.env_scale(advantages)
-        if not (weight or exploring):
+        if not (weight or novelty_weight):
             return Signals(None if rewritten is None else advantages, returns, metrics)
 
         steps, (states, next_states) = rollout.transitions, self.standardized_states(rollout)
-        if exploring:
-            stream, weight, rewards = self.exploration_stream, _NOVELTY_WEIGHT, self.novelty.rewards(steps.next_states)
+        mixed = advantages / scale
+        if weight:
+            rewards = self._imitation_rewards(states, steps.actions, metrics)
+            mixed += weight * (self.stream.advantages(rewards, states, next_states, rollout) - mixed)
+        if novelty_weight:
+            rewards = self.novelty.rewards(steps.next_states)
             self.novelty.visit(*(array.reshape(rewards.size, -1) for array in (steps.states, steps.next_states)))
-            metrics["novelty"] = float(rewards.mean())
-        else:
-            stream, rewards = self.stream, self._imitation_rewards(states, steps.actions, metrics)
-        mixed = (1 - weight) * advantages / scale + weight * stream.advantages(rewards, states, next_states, rollout)
-        # For algorithms that do not normalise advantages: a small weight keeps the size that they had.
-        return Signals(mixed * ((1 - weight) * scale + weight), returns, metrics)
+            mixed += novelty_weight * (self.exploration_stream.advantages(rewards, states, next_states, rollout) - mixed)
+            metrics |= {"novelty": float(rewards.mean()), "novelty_weight": novelty_weight}
+        # For algorithms that do not normalise advantages: small weights keep the size that they had.
+        env_share = (1 - weight) * (1 - novelty_weight)
+        return Signals(mixed * (env_share * scale + 1 - env_share), returns, metrics)

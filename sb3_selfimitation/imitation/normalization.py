@@ -45,7 +45,11 @@ class Normalization:
             if isinstance(wrapper, VecFrameStack):
                 stack = wrapper.stacked_obs
                 array = _repeat_frames(array, stack if key is None else stack.sub_stacked_observations[key])
-            elif isinstance(wrapper, VecTransposeImage) and not wrapper.skip and (key is None or key in wrapper.image_space_keys):
+            elif (
+                isinstance(wrapper, VecTransposeImage)
+                and not wrapper.skip
+                and (key is None or key in wrapper.image_space_keys)
+            ):
                 array = wrapper.transpose_image(array)
         return array
 
@@ -61,7 +65,9 @@ class Normalization:
             return result.astype(np.float32)
 
         if isinstance(normalizer.obs_rms, dict):
-            return observations | {key: convert(observations[key], moments, key) for key, moments in normalizer.obs_rms.items()}
+            return observations | {
+                key: convert(observations[key], moments, key) for key, moments in normalizer.obs_rms.items()
+            }
         return convert(observations, normalizer.obs_rms, None)
 
     def to_raw(self, observations: Observations) -> Observations:

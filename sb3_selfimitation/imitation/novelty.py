@@ -6,14 +6,14 @@ from sb3_selfimitation.imitation.features import Moments
 from sb3_selfimitation.state import Stateful
 
 ARCHIVE_SIZE = 2048
-_N_GROUPS, _CHUNK = 4, 256
+_N_GROUPS, _CHUNK = 16, 256
 
 
 class Novelty(Stateful):
     """``log(1 + distance)`` to the nearest states of an even sample of all visits. Unlike a divergence, it cannot saturate.
 
-    Each feature is measured in its typical change per step. So a distance is roughly the steps it takes to cover it,
-    whatever the units, and slow features such as position count for more than fast ones such as joint speeds.
+    Each feature is measured in its typical change per step, so a distance is roughly the steps it takes to cover it,
+    whatever the units. Fast features, such as joint speeds, are then played down: any value of theirs is a few steps away.
     """
 
     saved = ("archive", "n_offered", "changes", "rng")
@@ -31,10 +31,19 @@ class Novelty(Stateful):
         self.archive[slots[slots < ARCHIVE_SIZE]] = next_states[n_free:][slots < ARCHIVE_SIZE]
         self.n_offered += len(states)
 
+    def _strides(self) -> np.ndarray:
+        strides = np.sqrt(self.changes.variance + self.changes.mean**2)
+        return np.where(strides > 0, strides, np.inf).astype(np.float32)
+
+    def emphasis(self) -> np.ndarray:
+        """From 0 to 1 for each feature: the steps it takes to cross its range, relative to the slowest feature."""
+        slowness = self.archive.std(0) / self._strides() + 1e-6
+        return slowness / slowness.max()
+
     def rewards(self, states: np.ndarray) -> np.ndarray:
         if len(self.archive) < _N_GROUPS:
             return np.zeros(states.shape[:-1])
-        center, unit = self.archive.mean(0), self.changes.std.astype(np.float32)
+        center, unit = self.archive.mean(0), self._strides() / self.emphasis()
         archive = (self.archive[: len(self.archive) // _N_GROUPS * _N_GROUPS] - center) / unit
         points = (states.reshape(-1, states.shape[-1]) - center) / unit
         norms, nearest = (archive**2).sum(1), np.empty((len(points), _N_GROUPS), np.float32)

@@ -12,8 +12,9 @@ class PaperEpisodes(BestEpisodes):
     """Episodes never expire, and are sampled in proportion to their return, however the policy is doing."""
 
     def _outranks(self, new: GrowingEpisode, old: Episode) -> bool:
-        if (new.total_reward > old["total_reward"]) == (new.length > old["length"]):
-            return new.total_reward > old["total_reward"]
+        gain, extra_steps = new.total_reward - old["total_reward"], new.length - old["length"]
+        if gain * extra_steps > 0:  # one of the two is both better and longer
+            return gain > 0
         return new.total_reward / new.length > old["total_reward"] / old["length"]
 
     def _retire(self) -> None:

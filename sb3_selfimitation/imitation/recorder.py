@@ -8,6 +8,7 @@ from gymnasium import spaces
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
 from sb3_selfimitation.functional.observations import Observations, arrays_of, map_obs, put, take
+from sb3_selfimitation.imitation.episodes import compact
 from sb3_selfimitation.imitation.features import Encoder
 from sb3_selfimitation.imitation.normalization import Normalization, running_statistics
 from sb3_selfimitation.imitation.rollout import Rollout
@@ -39,13 +40,13 @@ class Recorder:
         self._latest: Observations = model._last_obs
         self._check("observation", self._latest if self._normalizer is None else self._normalizer.old_obs)
 
-        shape = (model.n_steps, model.n_envs)
+        shape = model.rollout_buffer.rewards.shape
         self._rewards, self._seen_rewards = np.zeros(shape), np.zeros(shape, np.float32)
         self._dones, self._truncated = np.zeros(shape, bool), np.zeros(shape, bool)
         self._raw: Observations = None
         if self.normalization.active:  # else the rollout buffer has them
             self._latest = self.normalization.latest_raw(self._latest)
-            self._raw = map_obs(lambda array: np.empty((model.n_steps, *array.shape), array.dtype), model._last_obs)
+            self._raw = map_obs(compact, model.rollout_buffer.observations)
 
     def _check(self, what: str, values: Observations, env: int | None = None) -> None:
         bad = _first_bad_env(values)
@@ -84,7 +85,9 @@ class Recorder:
         if not isinstance(space, spaces.Box):
             return actions
         shaped = actions.reshape(*actions.shape[:2], *space.shape)
-        executed = model.policy.unscale_action(shaped) if model.policy.squash_output else np.clip(shaped, space.low, space.high)
+        executed = (
+            model.policy.unscale_action(shaped) if model.policy.squash_output else np.clip(shaped, space.low, space.high)
+        )
         return executed.reshape(actions.shape)
 
     def _bootstraps(self) -> np.ndarray:

@@ -68,6 +68,10 @@ class Redistribution(Stateful):
         gap = np.abs(paid.mean(0, dtype=np.float64) - everywhere) / np.maximum(self.features.std, paid.std(0))
         return bool(gap.max() < 4.5 / np.sqrt(len(paid)))
 
+    def _is_settled(self) -> bool:
+        """Whether rewards plainly belong to their steps, so that fits only serve to notice a change."""
+        return self.mode == Mode.AS_PAID and self.by_segment.sums[:, CONSTANT].sum() < 1.5 * len(self.by_segment.sums)
+
     def _refit(self) -> None:
         self.steps_since_fit = self.rows_since_fit = 0
         paid = self.by_segment.payouts != 0
@@ -111,7 +115,7 @@ class Redistribution(Stateful):
         self.steps_since_fit += rollout.dones.size
         self.rows_since_fit += len(payouts)
         n_rows = len(self.by_segment.payouts)
-        interval = np.interp(n_rows, (MAX_ROWS / 4, MAX_ROWS), _REFIT_STEPS)
+        interval = np.interp(n_rows, (MAX_ROWS / 4, MAX_ROWS), _REFIT_STEPS) * (4 if self._is_settled() else 1)
         first_payout = payouts.any() and not self.by_segment.weights.any()
         if first_payout or (self.rows_since_fit > n_rows / 50 and self.steps_since_fit >= interval):
             self._refit()

@@ -1,6 +1,5 @@
 """Reward streams: a reward per step, a critic, an advantage by GAE, and a weight in the mix."""
 
-import os
 import numpy as np
 
 from sb3_selfimitation.engine.mlp import Perceptron
@@ -11,8 +10,7 @@ from sb3_selfimitation.state import Stateful
 
 GAMMA, GAE_LAMBDA = 0.99, 0.95
 SCALE_MEMORY = 256  # steps: any usual PPO rollout sets its own scale, and A2C's few steps are averaged
-_CRITIC_BATCH, _CRITIC_EPOCHS = 256, 2
-END = "own"
+_CRITIC_BATCH, _CRITIC_EPOCHS = 256, 4
 
 
 class AdvantageScale(Stateful):
@@ -32,27 +30,26 @@ class Stream(Stateful):
     """The critic of a reward that we make up.
 
     A reward that is mostly positive pays the agent to put off the episode's end, and a negative one pays it to die.
-    So rewards are centred, and the step that ends an episode is valued as if the episode went on from where it was.
+    So rewards are centred on the policy's own mean, which makes ending worth as much as going on as usual.
 
-    :param neutral_ends: If False, rewards are taken as they are and nothing follows a termination
+    :param centered: If False, rewards are taken as they are
     """
 
     saved = ("critic", "reward_moments", "scale")
 
-    def __init__(self, n_state_features: int, rng: np.random.Generator, neutral_ends: bool = True):
+    def __init__(self, n_state_features: int, rng: np.random.Generator, centered: bool = True):
         self.critic = Perceptron(n_state_features, 1, rng)
         self.reward_moments, self.scale = Moments(1, 8 * SCALE_MEMORY), AdvantageScale()
-        self._rng, self._neutral_ends = rng, neutral_ends
+        self._rng, self._centered = rng, centered
 
     def advantages(self, rewards: np.ndarray, states: np.ndarray, next_states: np.ndarray, rollout: Rollout) -> np.ndarray:
         """Advantages of unit scale. It also trains the critic. States are standardised."""
-        if self._neutral_ends:
+        if self._centered:
             self.reward_moments.update(rewards)
             rewards = (rewards - self.reward_moments.mean) / self.reward_moments.std
         rewards = rewards * (3 * (1 - GAMMA))  # values of about unit size
         values = self.critic(states)[..., 0]
-        after_termination = values if self._neutral_ends and END == "own" else 0.0
-        bootstraps = GAMMA * np.where(rollout.terminated, after_termination, self.critic(next_states)[..., 0])
+        bootstraps = GAMMA * self.critic(next_states)[..., 0] * ~rollout.terminated
         advantages = gae(rewards, values, bootstraps, rollout.dones, GAMMA * GAE_LAMBDA)
 
         inputs, targets = states.reshape(values.size, -1), (values + advantages).reshape(-1, 1)

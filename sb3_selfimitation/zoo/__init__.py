@@ -1,8 +1,10 @@
 """Registration with the RL Zoo. Both functions can be called more than once."""
 
+from typing import Any
+
 from sb3_selfimitation import CEM, ES, SIPPO, SVGDEnsemble
 
-ALGORITHMS = {"si_ppo": SIPPO, "si_ensemble": SVGDEnsemble, "cem": CEM, "es": ES}
+ALGORITHMS: dict[str, Any] = {"si_ppo": SIPPO, "si_ensemble": SVGDEnsemble, "cem": CEM, "es": ES}
 
 
 def register_algorithms() -> None:

@@ -24,11 +24,11 @@ def _shipped(name: str) -> Path:
 
 
 def _read_hyperparameters(original: Callable, manager: Any) -> Any:
-    """``--conf-file`` may name one of our files from any folder."""
-    if not Path(manager.config).exists() and _shipped(Path(manager.config).name).is_file():
-        is_zoo_default = Path(manager.config).parts[-2:] == ("hyperparams", f"{manager.algo}.yml")
-        if is_zoo_default or len(Path(manager.config).parts) == 1:
-            manager.config = str(_shipped(Path(manager.config).name))
+    """Our files stand in for the Zoo's default, and ``--conf-file`` may name one from any folder."""
+    config, zoo_folder = Path(manager.config), Path(str(files("rl_zoo3")))
+    searched = config.parent in (Path(), zoo_folder / "hyperparams", zoo_folder.parent / "hyperparams")
+    if searched and not config.exists() and _shipped(config.name).is_file():
+        manager.config = str(_shipped(config.name))
     hyperparams, saved = original(manager)
     for key, value in hyperparams.items():
         if value is not arguments.from_text(value):
@@ -40,9 +40,11 @@ def _preprocess_hyperparams(original: Callable, manager: Any, hyperparams: dict[
     """The Zoo's own errors for these keys do not name them."""
     for key in ("policy", "n_timesteps"):
         if key not in hyperparams:
-            raise arguments.ArgumentError(f"`{key}` is missing from the entry for {manager.env_name.gym_id} in {manager.config}")
+            raise arguments.ArgumentError(
+                f"`{key}` is missing from the entry for {manager.env_name.gym_id} in {manager.config}"
+            )
     hyperparams |= arguments.check(hyperparams, _ZOO_RULES)
-    rules = ALGORITHMS[manager.algo]._rules  # type: ignore[attr-defined]
+    rules = ALGORITHMS[manager.algo]._rules
     schedules = {key: hyperparams.pop(key) for key in _ZOO_SCHEDULES if key in hyperparams}
     processed, *rest = original(manager, hyperparams)
     return (processed | schedules | arguments.check(processed | schedules, rules), *rest)

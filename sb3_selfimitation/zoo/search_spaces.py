@@ -5,10 +5,10 @@ from typing import Any
 from optuna import Trial
 
 
-def to_hyperparameters(sampled: dict[str, Any]) -> dict[str, Any]:
+def to_hyperparameters(sampled_params: dict[str, Any]) -> dict[str, Any]:
     """Undo the changes of scale under which some values are sampled."""
     hyperparameters = {}
-    for name, value in sampled.items():
+    for name, value in sampled_params.items():
         if name.startswith("one_minus_"):
             name, value = name.removeprefix("one_minus_"), 1 - value
         elif name.endswith("_pow"):

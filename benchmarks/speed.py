@@ -1,0 +1,207 @@
+"""Steps per second of our algorithms beside their peers, each at its best thread count. Use a quiet machine.
+
+python -m benchmarks.speed [setting ...]
+
+Each measurement has its own process and leaves out a warm-up. SBX and EnvPool take part if they are installed.
+"""
+
+import argparse
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pandas as pd
+import torch as th
+from stable_baselines3 import PPO
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv, VecNormalize
+
+from benchmarks.run import RESULTS, ROOT, current_commit
+from sb3_selfimitation import SIPPO, SelfImitationCallback, SVGDEnsemble
+from sb3_selfimitation.envs import EpisodicReward, make_mujoco_vec_env
+
+WIDE = {"n_steps": 128, "batch_size": 256, "n_epochs": 5}
+LARGE = WIDE | {"policy_kwargs": {"net_arch": [256, 256]}}
+SECONDS = 1.5  # the least that is timed
+Work = Callable[[], int]  # does some, and returns the number of steps
+
+
+class Pictured(gym.ObservationWrapper):
+    """CartPole's state as bars in an 84x84 image, or in a Dict."""
+
+    def __init__(self, as_dict: bool):
+        super().__init__(EpisodicReward(gym.make("CartPole-v1")))
+        half = gym.spaces.Box(-np.inf, np.inf, (2,))
+        self.observation_space = (
+            gym.spaces.Dict(cart=half, pole=half) if as_dict else gym.spaces.Box(0, 255, (4, 84, 84), np.uint8)
+        )
+
+    def observation(self, state: np.ndarray) -> np.ndarray | dict:
+        if isinstance(self.observation_space, gym.spaces.Dict):
+            return {"cart": state[:2], "pole": state[2:]}
+        return np.repeat(np.arange(84) < 42 + 40 * np.tanh(state)[:, None, None], 84, axis=1) * np.uint8(255)
+
+
+def dummy(task: str, n_envs: int = 1, **kwargs: object) -> VecEnv:
+    return VecNormalize(make_vec_env(task, n_envs, seed=0, **kwargs))
+
+
+def batched(task: str, n_envs: int) -> VecEnv:
+    return VecNormalize(make_mujoco_vec_env(task, n_envs, seed=0)) if task.endswith("v5") else dummy(task, n_envs)
+
+
+def training(algorithm: Callable, env: VecEnv, policy: str = "MlpPolicy", callback: object = None, **kwargs: object) -> Work:
+    model = algorithm(policy, env, seed=0, device="cpu", **kwargs)
+
+    def work() -> int:
+        before = model.num_timesteps
+        return model.learn(1, callback, reset_num_timesteps=False).num_timesteps - before
+
+    return work
+
+
+def sbx(env: VecEnv, **kwargs: object) -> Work:
+    import sbx
+
+    return training(sbx.PPO, env, **kwargs)
+
+
+def stepping(step: Callable, task: str) -> Work:
+    space = gym.make(task).action_space
+    actions = np.array([[space.sample() for _ in range(16)] for _ in range(64)])
+    return lambda: 16 * len([step(action) for action in actions])
+
+
+def physics(task: str) -> Work:
+    """Only the time inside MuJoCo counts, on the states that random play visits."""
+    env = make_mujoco_vec_env(task, 16, seed=0)
+    env.reset()
+    simulate, play = env._simulate, stepping(env.step, task)
+
+    def timed() -> None:
+        start = time.perf_counter()
+        simulate()
+        play.seconds += time.perf_counter() - start
+
+    env._simulate, play.seconds = timed, 0.0
+    return play
+
+
+def envpool(task: str) -> Work:
+    import envpool
+
+    env = envpool.make_gymnasium(task, num_envs=16)
+    env.reset()
+    return stepping(env.step, task)
+
+
+def contenders(setting: str, task: str) -> dict[str, Callable[[], Work]]:
+    """The first is what the others are compared with."""
+    if setting == "defaults":
+        ours = {"PPO": lambda: training(PPO, dummy(task)), "SIPPO": lambda: training(SIPPO, dummy(task))}
+        ours["callback on PPO"] = lambda: training(PPO, dummy(task), callback=SelfImitationCallback())
+        return ours | ({"SBX": lambda: sbx(dummy(task))} if find_spec("sbx") else {})
+    if setting in ("wide", "large"):
+        kwargs = WIDE if setting == "wide" else LARGE
+        subprocesses = {"vec_env_cls": SubprocVecEnv, "vec_env_kwargs": {"start_method": "fork"}}
+        ours = {
+            "PPO": lambda: training(PPO, dummy(task, 16), **kwargs),
+            "PPO, subprocesses": lambda: training(PPO, dummy(task, 16, **subprocesses), **kwargs),
+            "SIPPO": lambda: training(SIPPO, batched(task, 16), **kwargs),
+        }
+        if setting == "wide" and task.endswith("v5"):
+            ours["physics only"] = partial(physics, task)
+            ours |= {"EnvPool, no learner": partial(envpool, task.removeprefix("Episodic"))} if find_spec("envpool") else {}
+        return ours
+    if setting == "general":
+        env, kwargs = partial(make_vec_env, partial(Pictured, task == "MultiInputPolicy"), 8, 0), WIDE | {"n_epochs": 4}
+        return {
+            "PPO": lambda: training(PPO, env(), task, **kwargs),
+            "SIPPO": lambda: training(SIPPO, env(), task, **kwargs),
+            "callback on PPO": lambda: training(PPO, env(), task, SelfImitationCallback(), **kwargs),
+        }
+    ensembles = {f"{n} agents": lambda n=n: training(SVGDEnsemble, batched(task, n), n_agents=n) for n in (8, 64)}
+    return {"PPO": lambda: training(PPO, dummy(task))} | ensembles
+
+
+TASKS = ["CartPole-v1", "EpisodicHopper-v5", "EpisodicHalfCheetah-v5", "EpisodicHumanoid-v5"]
+SETTINGS = {
+    "defaults": TASKS,
+    "wide": TASKS,
+    "large": TASKS[3:],
+    "general": ["CnnPolicy", "MultiInputPolicy"],
+    "ensemble": TASKS[:2],
+    "zoo": TASKS,
+}
+
+
+def measure_here(setting: str, task: str, name: str, threads: int) -> None:
+    th.set_num_threads(threads)
+    work = contenders(setting, task)[name]()
+    for _ in range(2 if name == "SBX" else 1):
+        work()
+    steps, start, inner = 0, time.perf_counter(), getattr(work, "seconds", None)
+    while time.perf_counter() - start < SECONDS:
+        steps += work()
+    seconds = time.perf_counter() - start if inner is None else work.seconds - inner
+    print(steps / seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+
+
+def measure(setting: str, task: str, name: str, threads: int) -> tuple[float, float]:
+    command = [sys.executable, "-m", "benchmarks.speed", "--one", setting, task, name, str(threads)]
+    rate, megabytes = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout.split()[-2:]
+    return float(rate), float(megabytes)
+
+
+def measure_zoo(_: str, task: str, name: str, threads: int) -> tuple[float, float]:
+    """The whole command with its default evaluations, less the time that it takes to train for one rollout."""
+
+    def seconds(steps: int) -> float:
+        command = [sys.executable, "-m", "sb3_selfimitation.zoo", "train", "--algo", name, "--env", task, "-n", str(steps)]
+        command += ["--conf-file", "hyperparams/si_ppo.yml", "--seed", "0", "--num-threads", str(threads)]
+        with tempfile.TemporaryDirectory() as logs:
+            start = time.perf_counter()
+            subprocess.run([*command, "-f", logs], cwd=ROOT, capture_output=True, check=True)
+            return time.perf_counter() - start
+
+    return 51_200 / (seconds(53_248) - seconds(2048)), np.nan
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("settings", nargs="*", default=list(SETTINGS), help=", ".join(SETTINGS))
+    parser.add_argument("--one", nargs=4, help=argparse.SUPPRESS)
+    parser.add_argument("--results", type=Path, default=RESULTS)
+    options = parser.parse_args()
+    if options.one:
+        return measure_here(*options.one[:3], int(options.one[3]))
+    path, commit, all_cores = options.results / "speed.csv", current_commit(), os.cpu_count() or 1
+    for setting in options.settings:
+        rows = []
+        for task in SETTINGS[setting]:
+            for name in ("ppo", "si_ppo") if setting == "zoo" else contenders(setting, task):
+                # The others set no thread count of their own, or are too small to use one.
+                counts = {1, all_cores} if "PPO" in name.upper() else {all_cores}
+                rates = {n: (measure_zoo if setting == "zoo" else measure)(setting, task, name, n) for n in counts}
+                threads = max(rates, key=lambda n: rates[n][0])
+                rate, megabytes = np.round(rates[threads])
+                rows.append(
+                    {"setting": setting, "task": task, "name": name, "threads": threads, "rate": rate, "megabytes": megabytes}
+                )
+                ratio = rate / next(row["rate"] for row in rows if row["task"] == task)
+                print(f"{setting:9}{task:24}{name:20}{rate:9.0f} steps/s {ratio:5.2f}x {megabytes:6.0f} MB", flush=True)
+        earlier = [pd.read_csv(path).query("setting != @setting")] if path.exists() else []
+        pd.concat([*earlier, pd.DataFrame(rows).assign(commit=commit)]).to_csv(path, index=False)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,114 @@
+"""Which runs make up each table. A method is a list of arguments for the Zoo's training command."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Run:
+    task: str
+    method: str
+    seed: int
+    steps: int
+    arguments: tuple[str, ...]
+
+
+def zoo(algo: str, *params: str, conf: str = "") -> tuple[str, ...]:
+    return ("--algo", algo, *(("--conf-file", conf) if conf else ()), *(("--hyperparams", *params) if params else ()))
+
+
+def grid(tasks: Mapping[str, float], methods: Mapping[str, tuple[str, ...]], n_seeds: int) -> list[Run]:
+    """Seeds start at 100. Settings were chosen on seeds below that."""
+    return [
+        Run(task, method, seed, int(steps), arguments)
+        for task, steps in tasks.items()
+        for method, arguments in methods.items()
+        for seed in range(100, 100 + n_seeds)
+    ]
+
+
+def named(form: str, tasks: Iterable[str]) -> dict[str, float]:
+    return {f"{form}{task}-v5": BUDGETS[task] for task in tasks}
+
+
+BUDGETS = {
+    "Hopper": 1e6,
+    "Walker2d": 1e6,
+    "Swimmer": 1e6,
+    "InvertedDoublePendulum": 5e5,
+    "Humanoid": 2.5e6,
+    "HumanoidStandup": 2.5e6,
+}
+LIGHT, HEAVY = list(BUDGETS)[:4], list(BUDGETS)[4:]
+DEFAULTS = "benchmarks/defaults.yml"
+# SIPPO with both parts off makes PPO's update, as the tests show, in a fraction of the time.
+PPO = ("imitation_coef:0", "redistribute:False")
+FAIR_PPO = zoo(
+    "si_ppo",
+    *PPO,
+    "gamma:1.0",
+    "gae_lambda:0.99",
+    "normalize:dict(clip_reward=1e9)",
+    "vec_env_wrapper:'benchmarks.tasks.EndAtTimeLimit'",
+)
+PAPER = zoo("si_ppo", conf="si_ppo_paper.yml")
+VERSUS = {"SIPPO": zoo("si_ppo"), "PPO": zoo("si_ppo", *PPO)}
+SUCCESS = ("n_envs:8", "n_steps:128", "batch_size:256", "n_epochs:4", "learning_rate:1e-3")
+KERNELS = {
+    "JS": zoo("si_ensemble"),
+    "independent": zoo("si_ensemble", "kernel:'independent'"),
+    "RBF": zoo("si_ensemble", "kernel:'rbf'", "repulsion_coef:'lin_1.0'"),
+}
+
+TABLES = {
+    "episodic": [
+        *grid(named("Episodic", BUDGETS), {"SIPPO": zoo("si_ppo")}, 3),
+        *grid(named("Episodic", LIGHT), {"fair PPO": FAIR_PPO}, 2),
+        *grid(named("Episodic", HEAVY), {"fair PPO": FAIR_PPO}, 1),
+        *grid(
+            named("Episodic", LIGHT),
+            {
+                "redistribution alone": zoo("si_ppo", "imitation_coef:0"),
+                "imitation alone": zoo("si_ppo", "redistribute:False", "imitation_coef:0.8"),
+                "authors' settings": PAPER,
+                "CEM": zoo("cem"),
+                "ES": zoo("es"),
+            },
+            2,
+        ),
+    ],
+    "dense": grid(named("", LIGHT), {"PPO": VERSUS["PPO"]}, 2) + grid(named("", LIGHT[:2]), {"SIPPO": VERSUS["SIPPO"]}, 2),
+    "masked": grid(
+        named("Noisy", LIGHT[:2]),
+        {f"{name}, {p}": (*method, "--env-kwargs", f"mask_prob:{p}") for p in (0.9, 0.5) for name, method in VERSUS.items()},
+        2,
+    ),
+    "paper": grid({"EpisodicHopper-v5": 5e6, "EpisodicSwimmer-v5": 5e6}, {"authors' settings": PAPER}, 2),
+    "ordinary": grid(
+        {"CartPole-v1": 6e4, "MountainCarContinuous-v0": 1e5, "Pendulum-v1": 1.5e5, "Hopper-v5": 3e5},
+        {"SIPPO": zoo("si_ppo", "normalize:True", conf=DEFAULTS), "PPO": zoo("si_ppo", "normalize:True", *PPO, conf=DEFAULTS)}
+        | {"random": zoo("si_ppo", "learning_rate:0.0", "n_epochs:1", *PPO, conf=DEFAULTS)},
+        3,
+    ),
+    "success": grid(
+        {"Reach-v0": 3e5, "DoorKey-v0": 6e5},
+        {"SIPPO": zoo("si_ppo", *SUCCESS, conf=DEFAULTS), "PPO": zoo("si_ppo", *SUCCESS, *PPO, conf=DEFAULTS)},
+        3,
+    ),
+    "maze": grid(
+        {"DeceptiveMaze-v0": 1.2e6},
+        KERNELS
+        | {
+            "plain JS rule": zoo("si_ensemble", "explore:False", "temperature:0.5", "repulsion_coef:'lin_1.0'"),
+            "aids without kernel": zoo("si_ensemble", "kernel:'independent'", "explore:True"),
+        },
+        10,
+    ),
+    "layouts": grid(
+        {"HookMaze-v0": 2e6, "ZigzagMaze-v0": 2e6},
+        {name: zoo("si_ensemble", "n_envs:8", f"kernel:'{name.lower()}'", conf=DEFAULTS) for name in ("JS", "independent")},
+        2,
+    ),
+    "sparse": grid({"SparseHopper-v5": 2e6, "SparseHalfCheetah-v5": 2e6}, KERNELS, 3)
+    + grid({"SparseAnt-v5": 1e6}, {name: KERNELS[name] for name in ("JS", "independent")}, 2),
+}

@@ -1,0 +1,1 @@
+"""The RL Zoo settings, installed as ``sb3_selfimitation.hyperparams``."""

@@ -1,0 +1,34 @@
+# n_envs must be a multiple of n_agents. n_timesteps counts the steps of all agents.
+default: &default
+  policy: MlpPolicy
+  n_timesteps: 4_000_000
+  normalize: true
+  n_agents: 8
+  n_envs: 8
+
+DeceptiveMaze-v0:
+  <<: *default
+  n_timesteps: 2_000_000
+  n_envs: 32
+  n_steps: 256
+  batch_size: 256
+  n_epochs: 5
+  learning_rate: 0.001
+
+SparseHopper-v5: &sparse
+  <<: *default
+  n_timesteps: 2_000_000
+  n_envs: 32
+  n_steps: 256
+  batch_size: 256
+  n_epochs: 5
+  learning_rate: lin_1e-3
+  policy_kwargs: dict(log_std_init=-0.5)
+
+SparseHalfCheetah-v5:
+  <<: *sparse
+  policy_kwargs: dict(log_std_init=-1)
+
+SparseAnt-v5:
+  <<: *sparse
+  policy_kwargs: dict(log_std_init=-1.5)

@@ -1,0 +1,26 @@
+"""Run by test_exchange.py, alone and under torchrun."""
+
+import os
+import sys
+
+from stable_baselines3.common.callbacks import CheckpointCallback
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecNormalize
+
+from sb3_selfimitation import SVGDEnsemble
+
+name, rank = sys.argv[1], int(os.environ.get("RANK", 0))
+SMALL = {"n_agents": 4, "n_steps": 64, "batch_size": 32, "n_epochs": 2, "seed": 0}
+
+if name == "dies":
+    model = SVGDEnsemble("MlpPolicy", "CartPole-v1", **SMALL).learn(256)
+    if rank == 1:
+        os._exit(0)  # a clean exit, so that it is the peer that notices, and not torchrun
+    model.learn(10**9)
+else:
+    for kernel in ("js", "rbf"):
+        model = SVGDEnsemble("MlpPolicy", "CartPole-v1", kernel=kernel, **SMALL)
+        model.learn(1024, CheckpointCallback(200, f"{name}_rank_{rank}", kernel)).save(f"{name}_rank_{rank}/{kernel}")
+    env = VecNormalize(make_vec_env("CartPole-v1", 4))
+    SVGDEnsemble("MlpPolicy", env, **SMALL).learn(1024, lambda step, _: step["self"].num_timesteps < 900)
+    env.save(f"{name}_statistics_{rank}.pkl")

@@ -1,0 +1,124 @@
+import numpy as np
+import pytest
+from gymnasium import spaces
+from stable_baselines3 import A2C, PPO
+from stable_baselines3.common.env_util import make_vec_env
+from tasks import FAST, Counter, Lock, Random, mean_return, weights
+
+from sb3_selfimitation import SIPPO, SelfImitationCallback
+from sb3_selfimitation.functional.logits import sigmoid
+from sb3_selfimitation.imitation.discriminator import Discriminator
+from sb3_selfimitation.imitation.features import Encoder, Moments
+from sb3_selfimitation.imitation.novelty import ARCHIVE_SIZE, Novelty
+from sb3_selfimitation.imitation.rollout import Rollout
+from sb3_selfimitation.imitation.streams import Stream
+
+
+def demonstrate(learner, lock):
+    learner.add_demonstration(np.arange(len(lock.code) + 1), lock.code, np.arange(len(lock.code)) == len(lock.code) - 1)
+
+
+def test_a_demonstration_solves_a_task_that_ppo_cannot():
+    kwargs = {"n_steps": 256, "seed": 0}
+    ours = SIPPO("MlpPolicy", Lock(), **kwargs)
+    demonstrate(ours, Lock())
+    assert mean_return(ours.learn(12_000)) > 0.8
+    assert mean_return(SIPPO("MlpPolicy", Lock(), imitation_coef=0, redistribute=False, **kwargs).learn(12_000)) == 0
+
+
+@pytest.mark.parametrize(("algorithm", "kwargs"), [(PPO, {"n_steps": 64, "n_epochs": 4}), (A2C, {"learning_rate": 3e-3})])
+def test_the_discriminator_alone_teaches_a_stock_algorithm(algorithm, kwargs):
+    callback = SelfImitationCallback(imitation_coef=0.8)
+    demonstrate(callback, Lock(8))
+    model = algorithm("MlpPolicy", make_vec_env(lambda: Lock(8), 8), seed=0, **kwargs).learn(20_000, callback)
+    assert mean_return(model) > 0.5  # random play opens it once in 65,536 tries
+
+
+@pytest.mark.parametrize("payout", [0.0, -3.0])
+def test_ties_are_not_imitated(payout):
+    def run(**kwargs):
+        return SIPPO("MlpPolicy", Counter(reward=lambda *_: payout), **FAST, **kwargs).learn(640, log_interval=None)
+
+    model = run()
+    assert model.logger.name_to_value.get("self_imitation/n_worth_imitating") == 0
+    np.testing.assert_array_equal(weights(model), weights(run(imitation_coef=0, redistribute=False)))
+
+
+@pytest.mark.parametrize("offset", [-5.0, 5.0])
+def test_a_made_up_reward_pays_neither_for_dying_nor_for_stalling(offset):
+    rng = np.random.default_rng(0)
+    advantage_of_ending = {}
+    for neutral in (True, False):
+        stream = Stream(2, rng, neutral)
+        for _ in range(15):
+            states, dones = rng.normal(size=(257, 8, 2)).astype(np.float32), rng.random((256, 8)) < 0.1
+            rollout = Rollout(*[None] * 8, dones, np.zeros_like(dones), None, None)
+            advantages = stream.advantages(offset + states[:-1, :, 0], states[:-1], states[1:], rollout)
+        advantage_of_ending[neutral] = advantages[dones].mean() - advantages[~dones].mean()
+    assert abs(advantage_of_ending[True]) < 0.25
+    assert advantage_of_ending[False] * np.sign(offset) < -1
+
+
+def test_the_discriminator_learns_the_density_ratio():
+    rng = np.random.default_rng(0)
+    discriminator = Discriminator(1, rng)
+    for _ in range(60):
+        discriminator.fit(*(rng.normal(mean, 1, (1024, 1)).astype(np.float32) for mean in (0.5, -0.5)))
+    x = np.array([[-1], [0], [1]], np.float32)
+    np.testing.assert_allclose(sigmoid(discriminator.best_logits(x)), sigmoid(x[:, 0]), atol=0.05)
+
+
+def test_novelty_counts_steps_whatever_the_units():
+    walk = np.cumsum(np.random.default_rng(0).normal(size=(5001, 2)), axis=0).astype(np.float32)
+    rewards = []
+    for units in np.array([[1, 1], [1000, 0.001]], np.float32):
+        novelty = Novelty(2, np.random.default_rng(0))
+        novelty.visit(walk[:-1] * units, walk[1:] * units)
+        assert len(novelty.archive) == ARCHIVE_SIZE
+        rewards.append(novelty.rewards(np.stack([walk[100], walk.max(0) + 20, walk.max(0) + 200]) * units))
+    np.testing.assert_allclose(*rewards, rtol=1e-2)
+    assert rewards[0][0] < rewards[0][1] < rewards[0][2]
+
+
+def test_novelty_finds_a_first_success():
+    def successes(explore):
+        model = SIPPO("MlpPolicy", make_vec_env(lambda: Lock(10), 4), n_steps=128, explore=explore, seed=0).learn(25_000)
+        return mean_return(model)
+
+    assert successes(explore=True) > 0.5
+    assert successes(explore=False) == 0
+
+
+def test_moments_match_numpy():
+    samples = np.random.default_rng(0).normal(1000, 2, (300, 3)).astype(np.float32)
+    samples[:, 2] = 0.1
+    moments = Moments(3)
+    for part in np.split(samples, [1, 50, 290]):
+        moments.update(part)
+    np.testing.assert_allclose(moments.mean, samples.mean(0, dtype=np.float64))
+    np.testing.assert_allclose(moments.std, [*samples.std(0, dtype=np.float64)[:2], 1], rtol=1e-4)
+
+
+def test_features_of_images_and_discrete_values():
+    space = spaces.Dict(image=spaces.Box(0, 255, (1, 32, 32), np.uint8), key=spaces.Discrete(3))
+    image = np.zeros((1, 1, 32, 32), np.uint8)
+    image[..., 0, 0] = 200
+    features = Encoder(space, spaces.Discrete(2)).states({"image": image, "key": np.array([[2]])}, 1)[0]
+    np.testing.assert_array_equal(features, [50, *[0] * 255, 0, 0, 1])
+
+
+@pytest.mark.parametrize(
+    ("change", "name"),
+    [
+        ({"observations": np.zeros((4, 2))}, "observations"),
+        ({"actions": np.zeros((3, 2))}, "actions"),
+        ({"rewards": [0, 0, 0, np.nan]}, "rewards"),
+    ],
+)
+def test_a_wrong_demonstration_is_refused(change, name):
+    model = SIPPO("MlpPolicy", Random(), **FAST)
+    with pytest.raises(ValueError, match=name):
+        model.add_demonstration(
+            **{"observations": np.zeros((4, 3)), "actions": np.zeros((4, 2)), "rewards": np.ones(4)} | change
+        )
+    assert not model.best_episodes

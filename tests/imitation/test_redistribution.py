@@ -1,0 +1,69 @@
+"""The policy does not train here, so that what is checked is the rewards alone."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecNormalize
+from tasks import Counter, Drift, Watch, mean_return
+
+from sb3_selfimitation import SIPPO
+from sb3_selfimitation.envs import DelayedReward, EpisodicReward, MaskedReward
+from sb3_selfimitation.imitation.redistribution import Mode
+from sb3_selfimitation.imitation.reward_model import MAX_ROWS
+
+# With gamma 0, the critic's targets are the rewards themselves.
+FROZEN = {"n_steps": 250, "batch_size": 1000, "n_epochs": 1, "learning_rate": 0, "gamma": 0, "imitation_coef": 0, "seed": 0}
+
+
+def last_rewards(make_env, steps):
+    dense = []
+    model = SIPPO("MlpPolicy", VecNormalize(make_vec_env(make_env, 4)), **FROZEN)
+    model.learn(
+        steps, Watch(lambda callback: dense.append([info["dense"] for info in callback.locals["infos"]])), log_interval=None
+    )
+    return model, model.rollout_buffer.returns.ravel(), np.ravel(dense[-250:])
+
+
+def nonlinear(state, action):
+    return abs(state[0]) - np.hypot(state[1], state[2]) + np.sin(state[2]) - action[0] ** 2
+
+
+@pytest.mark.parametrize(
+    ("wrapper", "mode"), [(EpisodicReward, Mode.SPREAD), (DelayedReward, Mode.SPREAD), (MaskedReward, Mode.UNMASKED)]
+)
+def test_recovers_a_nonlinear_reward(wrapper, mode):
+    model, rewards, dense = last_rewards(lambda: wrapper(Drift(nonlinear, 50)), 12_000)
+    assert model.logger.name_to_value["self_imitation/redistribution_mode"] == mode
+    assert model.logger.name_to_value["self_imitation/redistribution_fit"] > 0.85
+    assert np.corrcoef(rewards, dense)[0, 1] > 0.95
+    assert len(model.imitation.env_stream.redistribution.by_segment.sums) <= MAX_ROWS
+
+
+def test_works_from_twenty_episodes():
+    _, rewards, dense = last_rewards(lambda: EpisodicReward(Drift(length=100)), 2000)
+    assert np.corrcoef(rewards, dense)[0, 1] > 0.95
+
+
+@pytest.mark.parametrize(
+    "reward",
+    [nonlinear, lambda state, _: float(state[0] > 1), lambda state, _: max(state[1], 0)],
+    ids=["dense", "goal region", "often zero"],
+)
+def test_rewards_that_belong_to_their_steps_are_left_alone(reward):
+    model, rewards, _ = last_rewards(lambda: Drift(reward), 12_000)
+    np.testing.assert_allclose(rewards, model.rollout_buffer.rewards.ravel(), atol=1e-5)
+
+
+def test_a_payout_at_the_time_limit_is_not_bootstrapped():
+    env = Counter(4, reward=lambda _, step: float(step == 4))
+    model = SIPPO("MlpPolicy", env, redistribute=False, n_steps=64, n_epochs=1, seed=0)
+    model.policy.value_net.bias.data += 100
+    model.learn(64)
+    assert np.abs(model.rollout_buffer.returns[3::4]).max() < 10
+
+
+def test_learns_a_users_episodic_wrapper_under_a_default_vec_normalize():
+    env = VecNormalize(make_vec_env(lambda: EpisodicReward(gym.make("Pendulum-v1")), 4))
+    model = SIPPO("MlpPolicy", env, n_steps=512, seed=0).learn(90_000)
+    assert mean_return(model) > -500  # random play gets about -1200

@@ -1,0 +1,147 @@
+import base64
+import io
+import json
+import os
+import signal
+import zipfile
+from functools import partial
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from stable_baselines3 import PPO
+from stable_baselines3.common.env_util import make_vec_env
+from tasks import FAST, Drift, Watch, weights
+
+from sb3_selfimitation import CEM, ES, SIPPO, SelfImitationCallback, SVGDEnsemble, persistence, saving
+from sb3_selfimitation.envs import EpisodicReward
+
+FIXTURES = Path(__file__).parent / "fixtures"
+ALGORITHMS = {
+    "SIPPO": partial(SIPPO, **FAST, explore=True),
+    "SVGDEnsemble": partial(SVGDEnsemble, n_agents=2, **FAST),
+    "CEM": partial(CEM, pop_size=4, seed=0),
+    "ES": partial(ES, pop_size=4, seed=0),
+}
+
+
+def envs():
+    return make_vec_env(lambda: EpisodicReward(Drift()), 2)
+
+
+@pytest.fixture
+def model():
+    return SIPPO("MlpPolicy", envs(), **FAST).learn(128)
+
+
+@pytest.mark.parametrize("name", ALGORITHMS)
+def test_the_next_updates_are_the_same_after_a_save_and_load(name):
+    original = ALGORITHMS[name]("MlpPolicy", envs()).learn(2500)
+    memory = io.BytesIO()
+    original.save(memory)
+    loaded = type(original).load(memory, device="cpu")
+    for each in (original, loaded):
+        env = envs()
+        env.seed(7)
+        each.set_env(env)
+        np.random.seed(7)
+        each.learn(2500, reset_num_timesteps=False)
+    np.testing.assert_array_equal(weights(loaded), weights(original))
+    np.testing.assert_equal(loaded._extra_state(), original._extra_state())
+
+
+@pytest.mark.parametrize("algorithm", [SIPPO, SVGDEnsemble, CEM, ES])
+def test_format_1_files_load_whole_and_train(algorithm):
+    path = FIXTURES / f"{algorithm.__name__}_format_1.zip"
+    model = algorithm.load(path, make_vec_env("Pendulum-v1", 2), device="cpu")
+    np.testing.assert_equal(model._extra_state(), persistence.read_state(path, algorithm.__name__))
+    expected = np.load(FIXTURES / "actions.npz")
+    actions, _ = model.predict(expected["observations"], deterministic=True)
+    np.testing.assert_allclose(actions, expected[algorithm.__name__], atol=1e-5)
+    assert np.isfinite(weights(model.learn(64, reset_num_timesteps=False))).all()
+
+
+def test_a_format_1_callback_loads_whole_and_trains():
+    path = FIXTURES / "SelfImitationCallback_format_1.zip"
+    callback, model = SelfImitationCallback.load(path), PPO("MlpPolicy", "Pendulum-v1", **FAST)
+    callback.init_callback(model)
+    np.testing.assert_equal(callback.learner.state_dict(), persistence.read_state(path, "SelfImitationCallback")["learner"])
+    assert np.isfinite(weights(model.learn(64, callback))).all()
+
+
+def test_a_full_disk_leaves_the_earlier_file(model, monkeypatch, tmp_path):
+    model.save("model")
+    earlier = Path("model.zip").read_bytes()
+
+    def full(*_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(saving, "append_state", full)
+    with pytest.raises(OSError, match="No space"):
+        model.learn(64).save("model")
+    assert [file.read_bytes() for file in tmp_path.iterdir()] == [earlier]
+
+
+@pytest.mark.filterwarnings("ignore:This process")
+def test_a_kill_leaves_the_earlier_file(model):
+    model.save("model")
+    earlier = Path("model.zip").read_bytes()
+    if (child := os.fork()) == 0:
+        saving.append_state = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+        model.save("model")
+        os._exit(0)
+    assert os.waitpid(child, 0)[1] == signal.SIGKILL
+    assert Path("model.zip").read_bytes() == earlier
+
+
+@pytest.mark.parametrize("name", ["SIPPO", "SVGDEnsemble"])
+def test_saves_and_resumes_after_ctrl_c(name):
+    def interrupt(callback):
+        if callback.num_timesteps == 150:
+            raise KeyboardInterrupt
+
+    model = ALGORITHMS[name]("MlpPolicy", envs())
+    with pytest.raises(KeyboardInterrupt):
+        model.learn(1000, Watch(interrupt))
+    model.env.close()
+    model.save("model")
+    loaded = type(model).load("model", envs())
+    np.testing.assert_equal(loaded.best_episodes, model.best_episodes)
+    assert loaded.learn(64, reset_num_timesteps=False).num_timesteps == 214
+
+
+def test_damaged_newer_and_foreign_files_are_explained(model, monkeypatch):
+    model.save("model")
+    Path("cut.zip").write_bytes(Path("model.zip").read_bytes()[:-500])
+    with pytest.raises(ValueError, match="cut off"):
+        SIPPO.load("cut")
+    with pytest.raises(ValueError, match="saved by SIPPO"):
+        SVGDEnsemble.load("model")
+    with pytest.raises(FileNotFoundError):
+        SIPPO.load("missing")
+    with monkeypatch.context() as patch:
+        patch.setattr(persistence, "FORMAT_VERSION", 99)
+        model.save("newer")
+    with pytest.raises(ValueError, match="version 99, from a newer"):
+        SIPPO.load("newer")
+
+
+def test_ppo_and_sippo_load_each_others_files(model):
+    stock = PPO("MlpPolicy", envs(), **FAST).learn(64)
+    stock.save("ppo")
+    warm = SIPPO.load("ppo", envs(), imitation_coef=0.5)
+    np.testing.assert_array_equal(weights(warm), weights(stock))
+    assert warm.learn(128).best_episodes
+    model.save("sippo")
+    np.testing.assert_array_equal(weights(PPO.load("sippo")), weights(model))
+
+
+def test_an_export_does_not_name_this_package():
+    SIPPO("MlpPolicy", gym.make("CartPole-v1"), **FAST, imitation_coef="lin_0.3").learn(64).export_ppo("exported")
+    with zipfile.ZipFile("exported.zip") as archive:
+        members = [archive.read(name) for name in archive.namelist()]
+        data = json.loads(archive.read("data"))
+    pickles = [base64.b64decode(item[":serialized:"]) for item in data.values() if isinstance(item, dict) and ":type:" in item]
+    assert pickles
+    assert not any(b"sb3_selfimitation" in blob for blob in members + pickles)
