@@ -8,7 +8,7 @@ default: &default
 
 DeceptiveMaze-v0:
   <<: *default
-  n_timesteps: 2_000_000
+  n_timesteps: 1_200_000
   n_envs: 32
   n_steps: 256
   batch_size: 256
@@ -17,16 +17,16 @@ DeceptiveMaze-v0:
 
 SparseHopper-v5: &sparse
   <<: *default
-  n_timesteps: 2_000_000
+  n_timesteps: 3_000_000
   n_envs: 32
   n_steps: 256
   batch_size: 256
   n_epochs: 5
-  learning_rate: lin_1e-3
-  policy_kwargs: dict(log_std_init=-0.5)
+  learning_rate: 0.0007
 
 SparseHalfCheetah-v5:
   <<: *sparse
+  n_timesteps: 1_500_000
   policy_kwargs: dict(log_std_init=-1)
 
 SparseAnt-v5:

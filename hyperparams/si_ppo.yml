@@ -20,12 +20,17 @@ Pendulum-v1:
   n_timesteps: 200_000
   gamma: 0.95
 
-MountainCar-v0: &mountain_car
+MountainCar-v0:
   <<: *classic
   n_timesteps: 300_000
   explore: true
 
-MountainCarContinuous-v0: *mountain_car
+# Noise that changes at every step seldom reaches the flag.
+MountainCarContinuous-v0:
+  <<: *classic
+  use_sde: true
+  sde_sample_freq: 64
+  policy_kwargs: dict(log_std_init=-2)
 
 Hopper-v5: &hopper
   <<: &mujoco
@@ -79,7 +84,7 @@ Ant-v5: &ant
   n_timesteps: 2_500_000
   batch_size: 512
   learning_rate: lin_4e-4
-  policy_kwargs: dict(log_std_init=-1.5, net_arch=[128, 128], activation_fn=nn.ReLU)
+  policy_kwargs: dict(log_std_init=-1.5, net_arch=[128, 128])
 EpisodicAnt-v5: *ant
 NoisyAnt-v5: *ant
 

@@ -9,7 +9,7 @@ from sb3_selfimitation.imitation.episodes import Episode, GrowingEpisode
 from sb3_selfimitation.state import Stateful
 
 RECENT_EPISODES = 100  # the window that stands for the current policy
-EXCEPTIONAL_LEAD = 4.0  # in standard deviations of that window: more than luck explains
+EXCEPTIONAL_LEAD = 4.0  # in units of that window's spread: more than luck explains
 
 
 class BestEpisodes(Stateful):
@@ -21,7 +21,7 @@ class BestEpisodes(Stateful):
     - One that is older than the recent window leaves, unless it is exceptional or a demonstration.
     """
 
-    saved = ("episodes", "expiries", "recent_returns", "n_seen")
+    saved = ("episodes", "expiries", "recent_returns", "n_seen", "guidance")
 
     def __init__(self, capacity: int):
         self.capacity = capacity
@@ -29,6 +29,7 @@ class BestEpisodes(Stateful):
         self.expiries: list[float] = []
         self.recent_returns: list[float] = []
         self.n_seen = 0
+        self.guidance = 0.0  # from 0 to 1: how well the rewards tell each step what it earned
 
     def _outranks(self, new: GrowingEpisode, old: Episode) -> bool:
         return new.total_reward >= old["total_reward"]
@@ -40,8 +41,15 @@ class BestEpisodes(Stateful):
             self.expiries.insert(rank, expiry)
         del self.episodes[self.capacity :], self.expiries[self.capacity :]
 
+    def _spread(self, returns: list[float]) -> float:
+        """Their standard deviation, or up to twice that if every step is well rewarded and returns seldom tie.
+
+        Such returns often have a long tail of lucky episodes, which hold no lesson that their rewards have not taught.
+        """
+        return float(np.std(returns) * (1 + self.guidance * (1 - self.tied_share())))
+
     def _retire(self) -> None:
-        exceptional = np.mean(self.recent_returns) + EXCEPTIONAL_LEAD * np.std(self.recent_returns)
+        exceptional = np.mean(self.recent_returns) + EXCEPTIONAL_LEAD * self._spread(self.recent_returns)
         for index in reversed(range(len(self.episodes))):
             if self.expiries[index] <= self.n_seen and self.episodes[index]["total_reward"] <= exceptional:
                 del self.episodes[index], self.expiries[index]
@@ -77,13 +85,13 @@ class BestEpisodes(Stateful):
         return margins / (margins.sum() or 1.0)
 
     def lead(self, n_recent: int = RECENT_EPISODES) -> float:
-        """How far the sampled episodes are ahead of recent ones, in standard deviations of the latter."""
+        """How far the sampled episodes are ahead of recent ones, in units of the latter's spread."""
         weights = self.weights()
         if not weights.any():
             return 0.0
         recent = self.recent_returns[-n_recent:]
         margin = weights @ self.returns - np.mean(recent)
-        return float(margin / max(np.std(recent), 0.01 * abs(margin), 1e-300))
+        return float(margin / max(self._spread(recent), 0.01 * abs(margin), 1e-300))
 
     def matched_share(self) -> float:
         """The share of recent episodes that are as good as the sampled ones."""

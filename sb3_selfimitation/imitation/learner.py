@@ -31,11 +31,12 @@ RULES = {
     "recipe": arguments.choice("default", "paper"),
 }
 _NOVELTY_WEIGHT = 0.6
-_TIED_SHARES = 0.5, 0.9
 _LATEST_EPISODES = 16
+# Each pair is the two ends of a ramp. For scale, the best tenth of normally distributed returns leads by 1.8.
 _IMITATION_LEADS = 1.0, 2.5
+_CLONING_LEADS = 2.5, 5.0
 _MATCHED_SHARES = 0.1, 0.3
-_CLONING_LEADS = 2.5, 5.0  # from none to full strength. The best tenth of ordinary returns leads by about 1.8.
+_TIED_SHARES = 0.5, 0.9
 _MAX_DISCRIMINATOR_SAMPLES = 1024
 
 
@@ -95,7 +96,7 @@ class SelfImitation(Stateful):
             return 1.0
         lagging = float(np.interp(self.best.lead(_LATEST_EPISODES), _IMITATION_LEADS, (0, 1)))
         unmatched = float(np.interp(self.best.matched_share(), _MATCHED_SHARES, (1, 0)))
-        return unmatched * max(lagging, 1 - self.env_stream.guidance)
+        return unmatched * max(lagging, 1 - self.best.guidance)
 
     def cloning_strength(self) -> float:
         """From 0 to 1: how exceptional the best episodes are. A discriminator alone is slow to lock in a rare success."""
@@ -117,9 +118,8 @@ class SelfImitation(Stateful):
         n_samples = len(rows) if self._as_published else min(len(rows), _MAX_DISCRIMINATOR_SAMPLES)
         metrics |= self.discriminator.fit(self._discriminator_inputs(*self.best.sample(n_samples, self.rng)), rows)
         logits = self.discriminator.best_logits(current)
-        rewards = (
-            softplus(logits) if self._as_published else sigmoid(logits)
-        )  # bounded, so that no few memorised steps dominate
+        # Ours is bounded, so that a few memorised steps cannot dominate.
+        rewards = softplus(logits) if self._as_published else sigmoid(logits)
         metrics["reward_mean"] = float(rewards.mean())
         return rewards
 
@@ -141,6 +141,7 @@ class SelfImitation(Stateful):
             return Signals(None, None, metrics)
 
         rewritten = self.env_stream.rewrite(rollout, gamma, self.redistribute)
+        self.best.guidance = self.env_stream.guidance
         if self.redistribute:
             metrics["redistribution_mode"] = mode = self.env_stream.redistribution.mode
             if mode != Mode.AS_PAID:

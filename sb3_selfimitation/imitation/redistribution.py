@@ -30,7 +30,7 @@ class Redistribution(Stateful):
 
     def __init__(self, n_states: int, n_actions: int, rng: np.random.Generator):
         self.basis = RewardBasis(n_states, n_actions, rng)
-        self.states, self.features = Moments(n_states), Moments(len(self.basis.groups), memory=20_000)
+        self.states, self.features = Moments(n_states), Moments(len(self.basis.groups), memory=80_000)
         self.by_segment, self.by_last_step = PayoutModel(self.basis.groups), PayoutModel(self.basis.groups)
         self.mode = int(Mode.AS_PAID)
         self.steps_since_fit = self.rows_since_fit = 0
@@ -106,7 +106,7 @@ class Redistribution(Stateful):
             self.basis.mean[:], self.basis.std[:] = self.states.mean, self.states.std
 
         features = self.basis(rollout)
-        self.features.update(features[::4])
+        self.features.update(features)
         steps, envs, sums = self._close_segments(features, rollout)
         payouts = rollout.rewards[steps, envs]
         self.by_segment.add(sums, payouts)
@@ -122,7 +122,7 @@ class Redistribution(Stateful):
 
         if self.mode == Mode.UNMASKED:
             pay_rate = 1 / self.by_segment.sums[:, CONSTANT].mean()
-            return pay_rate * (features @ self.by_last_step.weights)
+            return pay_rate * self.by_last_step.step_rewards(features, with_end=True)
         if self.mode == Mode.SPREAD:
             rewards = self.by_segment.step_rewards(features)
             rewards[steps, envs] += self._remainder_share() * (payouts - sums @ self.by_segment.weights)

@@ -72,7 +72,7 @@ class PayoutModel(Stateful):
     def fit(self, per_step: Moments) -> None:
         """The prior is set on standardised features of one step, so that no weight can make single steps noisy."""
         lengths = self.sums[:, CONSTANT, None].astype(np.float64)
-        mean, std = per_step.mean.copy(), per_step.std
+        mean, std = per_step.mean.copy(), np.maximum(per_step.std, 1e-3)  # less than that is rounding
         mean[: CONSTANT + 1], std[: CONSTANT + 1] = 0, 1
         inputs = (self.sums - lengths * mean) / std
         # What a model misses at each step adds up, so long sums are the noisier rows.
@@ -80,9 +80,14 @@ class PayoutModel(Stateful):
         self.weights = self.regression.fit(inputs / noise, self.payouts / noise[:, 0]) / std
         self.weights[CONSTANT] -= self.weights @ mean
 
-    def step_rewards(self, features: np.ndarray) -> np.ndarray:
-        """Without the part that every episode is paid just for ending, which no policy can change."""
-        return (features[..., 1:] @ self.weights[1:].astype(np.float32)).astype(np.float64)
+    def step_rewards(self, features: np.ndarray, with_end: bool = False) -> np.ndarray:
+        """No step gets much more than the largest payout, however far it lies from those that were fitted.
+
+        :param with_end: Whether to include what every episode is paid just for ending, which no policy can change
+        """
+        used = slice(0 if with_end else 1, None)
+        limit = 2 * np.abs(self.payouts).max(initial=0)
+        return np.clip((features[..., used] @ self.weights[used].astype(np.float32)).astype(np.float64), -limit, limit)
 
     @property
     def error(self) -> float:

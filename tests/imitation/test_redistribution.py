@@ -1,8 +1,11 @@
 """The policy does not train here, so that what is checked is the rewards alone."""
 
+import itertools
+
 import gymnasium as gym
 import numpy as np
 import pytest
+from gymnasium.wrappers import TransformObservation
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 from tasks import Counter, Drift, Watch, mean_return
@@ -16,9 +19,9 @@ from sb3_selfimitation.imitation.reward_model import MAX_ROWS
 FROZEN = {"n_steps": 250, "batch_size": 1000, "n_epochs": 1, "learning_rate": 0, "gamma": 0, "imitation_coef": 0, "seed": 0}
 
 
-def last_rewards(make_env, steps):
+def last_rewards(make_env, steps, normalize=VecNormalize):
     dense = []
-    model = SIPPO("MlpPolicy", VecNormalize(make_vec_env(make_env, 4)), **FROZEN)
+    model = SIPPO("MlpPolicy", normalize(make_vec_env(make_env, 4)), **FROZEN)
     model.learn(
         steps, Watch(lambda callback: dense.append([info["dense"] for info in callback.locals["infos"]])), log_interval=None
     )
@@ -53,6 +56,18 @@ def test_works_from_twenty_episodes():
 def test_rewards_that_belong_to_their_steps_are_left_alone(reward):
     model, rewards, _ = last_rewards(lambda: Drift(reward), 12_000)
     np.testing.assert_allclose(rewards, model.rollout_buffer.rewards.ravel(), atol=1e-5)
+
+
+def test_one_wild_observation_does_not_flatten_later_rewards():
+    def make_env():
+        count = itertools.count()
+        return EpisodicReward(
+            TransformObservation(Drift(length=70), lambda obs: obs * (1e6 if next(count) == 1005 else 1), None)
+        )
+
+    _, rewards, dense = last_rewards(make_env, 12_000, normalize=lambda env: env)
+    assert np.corrcoef(rewards, dense)[0, 1] > 0.9
+    assert rewards.std() > 0.05
 
 
 def test_a_payout_at_the_time_limit_is_not_bootstrapped():

@@ -1,0 +1,96 @@
+"""Turn the CSV files into the tables of docs/results.md and docs/speed.md, and into learning curves.
+
+python -m benchmarks.report
+
+Each table goes between the lines ``<!-- name -->`` and ``<!-- /name -->``.
+"""
+
+import re
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+
+from benchmarks.run import RESULTS, ROOT
+from benchmarks.tables import TABLES
+from sb3_selfimitation.plots import plot_curves
+
+DOCS = ROOT / "docs"
+
+
+def figure(value: float) -> str:
+    return "never" if np.isinf(value) else f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def spread(values: pd.Series) -> str:
+    """The mean, the range over seeds, and their number."""
+    if len(values) == 1:
+        return f"{figure(values.mean())} (n=1)"
+    return f"{figure(values.mean())} ({figure(values.min())} to {figure(values.max())}, n={len(values)})"
+
+
+def markdown(rows: list[list[str]]) -> str:
+    return "\n".join("| " + " | ".join(row) + " |" for row in [rows[0], ["---"] * len(rows[0]), *rows[1:]])
+
+
+def in_order(name: str, results: pd.DataFrame) -> pd.DataFrame:
+    order = pd.DataFrame([(run.task, run.method, run.seed, run.steps) for run in TABLES[name]], columns=results.columns[:4])
+    return order.merge(results)
+
+
+def learning_table(name: str, results: pd.DataFrame) -> str:
+    columns = {"score": "Return", "forward_return": "Forward reward", "steps_to_90": "Steps to 90% success"}
+    columns = {column: title for column, title in columns.items() if column in results}
+    counts = {"maze": ("Seeds at 1500 or more", "score >= 1500"), "sparse": ("Seeds that cross", "crossed >= 0.5")}.get(name)
+    rows = [["Task", "Steps", "Method", *columns.values(), *(counts[:1] if counts else ())]]
+    for (task, steps), of_task in results.groupby(["task", "steps"], sort=False):
+        for method, runs in of_task.groupby("method", sort=False):
+            rows.append([task, f"{steps / 1e6:g}M", method, *(spread(runs[column]) for column in columns)])
+            rows[-1] += [f"{len(runs.query(counts[1]))} of {len(runs)}"] if counts else []
+    return markdown(rows)
+
+
+def speed_table(results: pd.DataFrame) -> str:
+    rows = [["Task", "Contender", "Threads", "Steps/s", "Times PPO", "Peak MB"]]
+    for task, runs in results.groupby("task", sort=False):
+        ppo = runs[runs["name"].isin(["ppo", "PPO", "PPO, subprocesses"])]["rate"].max()
+        for run in runs.itertuples():
+            memory = "" if np.isnan(run.megabytes) else f"{run.megabytes:.0f}"
+            rows.append([task, run.name, str(run.threads), f"{run.rate:,.0f}", f"{run.rate / ppo:.2f}", memory])
+    return markdown(rows)
+
+
+def draw(name: str, results: pd.DataFrame) -> None:
+    tasks = results.groupby(["task", "steps"], sort=False)
+    n_columns = min(len(tasks), 2 if len(tasks) == 4 else 3)
+    n_rows = -(-len(tasks) // n_columns)
+    picture = plt.figure(figsize=(4.6 * n_columns, 3.2 * n_rows), layout="constrained")
+    for index, ((task, steps), of_task) in enumerate(tasks):
+        curves = {}
+        for method, runs in of_task.groupby("method", sort=False):
+            values = [np.array(curve.split(), float) for curve in runs["curve"]]
+            curves[method] = [(np.linspace(0, steps, len(run) + 1)[1:], run) for run in values]
+        axes = picture.add_subplot(n_rows, n_columns, index + 1, title=task)
+        plot_curves(axes, curves)
+    picture.savefig(DOCS / "images" / f"{name}.png", dpi=80)
+
+
+def main() -> None:
+    tables = {}
+    for name in TABLES:
+        if (path := RESULTS / f"{name}.csv").exists():
+            results = in_order(name, pd.read_csv(path))
+            tables[name] = learning_table(name, results)
+            if name in ("episodic", "success"):
+                draw(name, results)
+    for setting, results in pd.read_csv(RESULTS / "speed.csv").groupby("setting"):
+        tables[f"speed-{setting}"] = speed_table(results)
+    for page in (DOCS / "results.md", DOCS / "speed.md"):
+        text = page.read_text()
+        for name, table in tables.items():
+            text = re.sub(f"(<!-- {name} -->\n).*?(<!-- /{name} -->)", rf"\g<1>{table}\n\g<2>", text, flags=re.DOTALL)
+        page.write_text(text)
+
+
+if __name__ == "__main__":
+    main()
