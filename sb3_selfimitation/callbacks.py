@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from copy import deepcopy
+from operator import is_not
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,7 @@ class MixingCallback(BaseCallback):
         super().__init__()
         self._recorder: Recorder | None = None
         self._stale_starts: np.ndarray | None = None
+        self._reset_infos: list[dict] = []
 
     @abstractmethod
     def _learners(self) -> list[SelfImitation]:
@@ -47,11 +49,16 @@ class MixingCallback(BaseCallback):
     def _after_mixing(self, rollouts: list[Rollout]) -> None:
         pass
 
+    def _current_reset_infos(self) -> list[dict]:
+        return list(getattr(self.training_env.unwrapped, "reset_infos", ()))
+
     def _on_rollout_start(self) -> None:
-        if self._recorder is not None:  # the last rollout was cut short
+        # A reset leaves new dicts there, so this notices an evaluation on the training env between two rollouts.
+        was_reset = any(map(is_not, self._reset_infos, self._current_reset_infos()))
+        if was_reset or self._recorder is not None:  # or the last rollout was cut short
             for learner in self._learners():
                 learner.interrupt()
-            if self.model._last_episode_starts is self._stale_starts:  # SB3 left them one step behind
+            if self.model._last_episode_starts is self._stale_starts:  # the model knows nothing of it
                 self.model._last_episode_starts = np.zeros(self.model.n_envs, bool)
         self._recorder = Recorder(self.model)
 
@@ -66,6 +73,7 @@ class MixingCallback(BaseCallback):
         assert self._recorder is not None
         model, buffer, learners = self.model, self.model.rollout_buffer, self._learners()
         whole, self._recorder = self._recorder.finish(learners[0].encoder), None
+        self._stale_starts, self._reset_infos = model._last_episode_starts, self._current_reset_infos()
         envs_each = model.n_envs // len(learners)
         rollouts, metrics = [], []
         with blas_threads():
@@ -90,7 +98,7 @@ class SelfImitationCallback(MixingCallback):
         It can be a schedule. It counts as 0 while no stored episode is better than the policy's recent mean.
     :param n_best_episodes: How many episodes to keep
     :param redistribute: Whether to spread delayed rewards over the steps that earned them. Dense rewards stay as they are.
-    :param explore: Whether to reward novel states for as long as all returns have been equal
+    :param explore: Whether to reward novel states while most episodes tie at the lowest return, as before a first success
     :param recipe: ``"paper"`` takes the published ranking, discriminator and reward in place of ours
     """
 

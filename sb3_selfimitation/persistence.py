@@ -78,7 +78,7 @@ def read_state(path: Location, kind: str) -> dict[str, Any] | None:
                 )
             saved = pickle.loads(archive.read(_STATE_MEMBER))
     except zipfile.BadZipFile as error:
-        raise ValueError(f"{path} is cut off, damaged or not a zip file ({error})") from error
+        raise ValueError(f"{path} is cut off or damaged, or wasn't a zip-file ({error})") from error
     if saved["kind"] != kind:
         raise ValueError(f"{path} was saved by {saved['kind']}, so load it with that class, not with {kind}")
     return saved["state"]

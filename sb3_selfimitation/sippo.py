@@ -30,6 +30,7 @@ from sb3_selfimitation.imitation.normalization import Normalization
 from sb3_selfimitation.imitation.rollout import Rollout
 from sb3_selfimitation.persistence import Location, atomic_write
 from sb3_selfimitation.saving import SafeSaving
+from sb3_selfimitation.seeding import Purpose, generator
 
 SelfSIPPO = TypeVar("SelfSIPPO", bound="SIPPO")
 
@@ -79,7 +80,7 @@ class SIPPO(SafeSaving, PPO):
         It can be a schedule. It counts as 0 while no stored episode is better than the policy's recent mean.
     :param n_best_episodes: How many episodes to keep
     :param redistribute: Whether to spread delayed rewards. Dense rewards stay as they are.
-    :param explore: Whether to reward novel states for as long as all returns have been equal
+    :param explore: Whether to reward novel states while most episodes tie at the lowest return, as before a first success
     :param recipe: ``"paper"`` takes the published ranking, discriminator and reward in place of ours
     """
 
@@ -118,7 +119,7 @@ class SIPPO(SafeSaving, PPO):
     def _setup_agents(self) -> None:
         options = (self.n_best_episodes, self.redistribute, self.explore, self.recipe)
         self.imitation = SelfImitation(self.observation_space, self.action_space, self.seed, *options)
-        self._action_rng = np.random.default_rng(None if self.seed is None else [self.seed, 3])
+        self._action_rng = generator(self.seed, Purpose.ACTIONS)
 
     def set_random_seed(self, seed: int | None = None) -> None:
         super().set_random_seed(seed)
@@ -126,8 +127,8 @@ class SIPPO(SafeSaving, PPO):
             self._seed_own_generators(seed)
 
     def _seed_own_generators(self, seed: int) -> None:
-        for stream, rng in ((2, self.imitation.rng), (3, self._action_rng)):
-            rng.bit_generator.state = np.random.default_rng([seed, stream]).bit_generator.state
+        for purpose, rng in ((Purpose.IMITATION, self.imitation.rng), (Purpose.ACTIONS, self._action_rng)):
+            rng.bit_generator.state = generator(seed, purpose).bit_generator.state
 
     def _local_agents(self) -> Sequence["SIPPO"]:
         """The agents that this process trains."""

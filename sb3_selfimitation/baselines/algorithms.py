@@ -16,6 +16,7 @@ from sb3_selfimitation.baselines.search import CrossEntropySearch, EvolutionSear
 from sb3_selfimitation.callbacks import current_value
 from sb3_selfimitation.engine.threads import blas_threads
 from sb3_selfimitation.saving import SafeSaving
+from sb3_selfimitation.seeding import Purpose, generator
 
 SelfSearch = TypeVar("SelfSearch", bound="ParameterSearch")
 
@@ -65,7 +66,7 @@ class ParameterSearch(SafeSaving):
         self.policy = self.policy_class(self.observation_space, self.action_space, **self.policy_kwargs).to(self.device)  # type: ignore[assignment]
         for parameter in [layer for layer in self.policy.action_net if hasattr(layer, "weight")][-1].parameters():
             parameter.data.zero_()  # start from the neutral action, but keep the hidden layers' random features
-        self._search = self._make_search(len(self.policy.parameters_to_vector()), np.random.default_rng(self.seed))
+        self._search = self._make_search(len(self.policy.parameters_to_vector()), generator(self.seed, Purpose.SEARCH))
 
     def _score(self, candidates: np.ndarray, callback: BaseCallback) -> np.ndarray | None:
         """An env whose episode ends takes the next candidate. Returns None if a callback stops training."""

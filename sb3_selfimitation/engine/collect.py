@@ -15,7 +15,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_selfimitation.engine.general import GeneralNetworks
 from sb3_selfimitation.engine.stacked import StackedNetworks
 from sb3_selfimitation.functional.advantages import gae
-from sb3_selfimitation.functional.observations import Observations, map_obs
+from sb3_selfimitation.functional.observations import Observations, map_obs, put, take
 
 _EVALUATION_CHUNK = 1024  # rows per agent and pass, to bound the memory of the activations
 
@@ -72,7 +72,7 @@ class Collector:
     def _on_demand(self, step: dict[str, Any]) -> dict[str, Callable[[], Any]]:
         def evaluate() -> tuple[np.ndarray, ...]:
             actions = step["actions"].reshape(self._n_agents, self._envs_each, -1)
-            return self._networks.evaluate(self._by_agent(step["obs"]), actions)
+            return self._networks.evaluate(map_obs(self._by_agent, step["obs"]), actions)
 
         return {
             "obs_tensor": lambda: obs_as_tensor(step["obs"], self._model.device),
@@ -91,7 +91,7 @@ class Collector:
             return None
         final_obs = map_obs(np.copy, new_obs)
         for index in cut_off:
-            map_obs(lambda array, final: array.__setitem__(index, final), final_obs, infos[index]["terminal_observation"])  # noqa: B023
+            put(final_obs, index, infos[index]["terminal_observation"])
         values = np.zeros(len(dones), np.float32)
         values[cut_off] = self._networks.values(map_obs(self._by_agent, final_obs)).ravel()[cut_off]
         return values
@@ -111,7 +111,7 @@ class Collector:
         for n_steps in range(n_rollout_steps):
             obs: Observations = model._last_obs
             if isinstance(networks, StackedNetworks):
-                actions = networks.act(self._by_agent(obs), noise[n_steps]).reshape(action_shape)
+                actions = networks.act(map_obs(self._by_agent, obs), noise[n_steps]).reshape(action_shape)
             else:
                 if model.use_sde and (n_steps == 0 or (model.sde_sample_freq > 0 and n_steps % model.sde_sample_freq == 0)):
                     for policy in networks.policies:
@@ -135,7 +135,7 @@ class Collector:
                 rewards = rewards + model.gamma * final_values
             starts: Any = model._last_episode_starts
             if isinstance(networks, StackedNetworks):
-                buffer.observations[n_steps] = obs.reshape(buffer.observations.shape[1:])
+                put(buffer.observations, n_steps, obs)
                 buffer.actions[n_steps] = actions.reshape(env.num_envs, -1)
                 buffer.rewards[n_steps], buffer.episode_starts[n_steps] = rewards, starts
                 buffer.pos += 1
@@ -154,14 +154,17 @@ class Collector:
     def _complete(self, last_values: np.ndarray, last_dones: np.ndarray) -> None:
         """Compute what ``buffer.add`` and ``buffer.compute_returns_and_advantage`` would have."""
         buffer, n_agents, envs_each = self._buffer, self._n_agents, self._envs_each
+
+        def by_agent(array: np.ndarray) -> np.ndarray:
+            return (
+                array.reshape(len(array), n_agents, envs_each, -1).swapaxes(0, 1).reshape(n_agents, len(array) * envs_each, -1)
+            )
+
         chunk = max(1, _EVALUATION_CHUNK // envs_each)
         for start in range(0, buffer.buffer_size, chunk):
             steps = slice(start, start + chunk)
-            observations, actions = (
-                array.reshape(len(array), n_agents, envs_each, -1).swapaxes(0, 1).reshape(n_agents, len(array) * envs_each, -1)
-                for array in (buffer.observations[steps], buffer.actions[steps])
-            )
-            values, log_probs, _ = self._networks.evaluate(observations, actions)
+            observations = map_obs(by_agent, take(buffer.observations, steps))
+            values, log_probs, _ = self._networks.evaluate(observations, by_agent(buffer.actions[steps]))
             for target, result in ((buffer.values, values), (buffer.log_probs, log_probs)):
                 target[steps] = result.reshape(n_agents, -1, envs_each).swapaxes(0, 1).reshape(-1, buffer.n_envs)
         dones = np.vstack([buffer.episode_starts[1:], last_dones]).astype(bool)

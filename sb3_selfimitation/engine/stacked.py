@@ -7,14 +7,15 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.distributions import CategoricalDistribution, DiagGaussianDistribution
-from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.policies import ActorCriticPolicy, MultiInputActorCriticPolicy
 from stable_baselines3.common.preprocessing import is_image_space
-from stable_baselines3.common.torch_layers import FlattenExtractor, MlpExtractor
+from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor, MlpExtractor
 from torch import nn
 
 from sb3_selfimitation.engine.mlp import ACTIVATIONS, StackedAdam, StackedMLP, count_parameters
 from sb3_selfimitation.engine.networks import Networks
 from sb3_selfimitation.functional.logits import log_softmax
+from sb3_selfimitation.functional.observations import Observations, arrays_of, flatten
 
 _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 
@@ -36,15 +37,21 @@ def _is_plain_tower(tower: list[nn.Module], activation: type[nn.Module]) -> bool
     )
 
 
+def _only_flattens(extractor: nn.Module, space: spaces.Space) -> bool:
+    if type(extractor) is CombinedExtractor and isinstance(space, spaces.Dict):
+        parts = extractor.extractors.values()
+        return all(type(part) is nn.Flatten for part in parts) and list(extractor.extractors) == list(space)
+    return type(extractor) is FlattenExtractor and not is_image_space(space)
+
+
 def can_stack(policy: ActorCriticPolicy) -> bool:
     """Whether the stack computes exactly what this policy does: nothing in it is custom, frozen or hooked."""
-    space = policy.observation_space
     return (
-        type(policy) is ActorCriticPolicy
+        type(policy) in (ActorCriticPolicy, MultiInputActorCriticPolicy)
         and type(policy.mlp_extractor) is MlpExtractor
         and type(policy.action_dist) in (DiagGaussianDistribution, CategoricalDistribution)
-        and type(policy.pi_features_extractor) is type(policy.vf_features_extractor) is FlattenExtractor
-        and (isinstance(space, spaces.Box | spaces.MultiBinary | spaces.Discrete) and not is_image_space(space))
+        and _only_flattens(policy.pi_features_extractor, policy.observation_space)
+        and _only_flattens(policy.vf_features_extractor, policy.observation_space)
         and policy.activation_fn in ACTIVATIONS
         and all(_is_plain_tower(tower, policy.activation_fn) for tower in _towers(policy))
         and all(parameter.requires_grad and parameter.dtype == th.float32 for parameter in policy.parameters())
@@ -72,8 +79,7 @@ class StackedNetworks(Networks):
             self._read(row, tensors)
 
         self._gaussian = isinstance(first.action_dist, DiagGaussianDistribution)
-        space = first.observation_space
-        self._n_states = int(space.n) if isinstance(space, spaces.Discrete) else 0
+        self._space = first.observation_space
         actor_sizes, critic_sizes = (
             [first.features_dim, *(layer.out_features for layer in tower if isinstance(layer, nn.Linear))]
             for tower in _towers(first)
@@ -123,9 +129,8 @@ class StackedNetworks(Networks):
         parts = zip(np.split(row, self._edges[:-1]), self._tensors[agent], strict=True)
         return [th.tensor(part.reshape(like.shape), device=like.device) for part, like in parts]
 
-    def _inputs(self, observations: np.ndarray) -> np.ndarray:
-        flat = observations.reshape(*observations.shape[:2], -1)
-        inputs = (flat == np.arange(self._n_states) if self._n_states else flat).astype(np.float32, copy=False)
+    def _inputs(self, observations: Observations) -> np.ndarray:
+        inputs = flatten(self._space, observations, arrays_of(observations)[0].shape[:2])
         return inputs if self._standardization is None else (inputs - self._standardization[0]) / self._standardization[1]
 
     def draw_noise(self, rngs: Sequence[np.random.Generator], n_steps: int, n_envs: int) -> np.ndarray:
@@ -135,15 +140,15 @@ class StackedNetworks(Networks):
             return np.stack([rng.standard_normal(shape, np.float32) for rng in rngs], axis=1) * np.exp(self._log_std)
         return np.stack([rng.gumbel(size=shape).astype(np.float32) for rng in rngs], axis=1)
 
-    def act(self, observations: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    def act(self, observations: Observations, noise: np.ndarray) -> np.ndarray:
         outputs = self._actor.forward(self._inputs(observations))
         outputs += noise
         return outputs if self._gaussian else outputs.argmax(-1)
 
-    def values(self, observations: np.ndarray) -> np.ndarray:
+    def values(self, observations: Observations) -> np.ndarray:
         return self._critic.forward(self._inputs(observations))[..., 0]
 
-    def evaluate(self, observations: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def evaluate(self, observations: Observations, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         inputs = self._inputs(observations)
         values, outputs = self._critic.forward(inputs)[..., 0], self._actor.forward(inputs)
         # Products with ones are sums over the action axis, which NumPy does slowly when it is short.

@@ -13,6 +13,7 @@ from sb3_selfimitation.imitation.features import Encoder
 from sb3_selfimitation.imitation.learner import SelfImitation
 from sb3_selfimitation.imitation.novelty import Novelty
 from sb3_selfimitation.imitation.rollout import Rollout
+from sb3_selfimitation.seeding import Purpose, generator
 from sb3_selfimitation.state import Stateful
 
 _N_SAMPLES = 256  # steps of each agent and rollout that the shared models learn from
@@ -42,7 +43,7 @@ class Diversity(Stateful):
 
     def __init__(self, encoder: Encoder, n_agents: int, use_js: bool, explore: bool, seed: int):
         self._use_js, self._explore = use_js and n_agents > 1, explore
-        self.rng = np.random.default_rng([seed, 4])
+        self.rng = generator(seed, Purpose.DIVERSITY)
         self.visitation = Visitation(encoder.n_state_features + encoder.n_action_features, n_agents, self.rng)
         self.novelty, self.roles = Novelty(encoder.n_state_features, self.rng), Roles(n_agents)
         self.divergence = np.zeros((n_agents, n_agents))

@@ -134,7 +134,7 @@ class SVGDEnsemble(SIPPO):
                 agent.policy.load_state_dict(self.agents[0].policy.state_dict())
         self.policies = th.nn.ModuleList(agent.policy for agent in self.agents)
         self.policy = self.agents[0].policy
-        seed = 0 if self.seed is None else self.seed
+        seed = self.seed or 0  # the same on all ranks
         self._diversity = Diversity(
             self.agents[0].imitation.encoder, self.n_agents, self.kernel == "js", self._has_roles, seed
         )

@@ -106,6 +106,7 @@ class BatchedMujoco(VecEnv):
                 self._rngs[index], self._mask_rngs[index] = np.random.default_rng(seed), mask_generator(seed)
         self._reset_seeds()
         self._reset_options()
+        self.reset_infos = [{} for _ in range(self.num_envs)]
         self._restart(np.arange(self.num_envs))
         return self._task.observe()
 

@@ -3,6 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+from gymnasium import spaces
+
 # An array, or a dict of arrays. Any, because SB3 annotates each of its buffers with only one of the two.
 Observations = Any
 
@@ -25,7 +28,25 @@ def put(observations: Observations, index: Any, values: Observations) -> None:
         for key, array in observations.items():
             put(array, index, values[key])
     else:
-        observations[index] = values.reshape(observations[index].shape)
+        observations[index] = np.asarray(values).reshape(observations[index].shape)
+
+
+def flatten(
+    space: spaces.Space,
+    values: Observations,
+    leading: tuple[int, ...],
+    shrink_image: Callable[[np.ndarray], np.ndarray] | None = None,
+) -> np.ndarray:
+    """Float vectors of shape ``(*leading, n)``, as SB3's ``FlattenExtractor`` makes them: discrete values become one-hot."""
+    if isinstance(space, spaces.Dict):
+        return np.concatenate([flatten(part, values[key], leading, shrink_image) for key, part in space.items()], axis=-1)
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+        columns = values.reshape(*leading, -1)
+        values = np.concatenate([columns[..., i, None] == np.arange(count) for i, count in enumerate(counts)], axis=-1)
+    elif shrink_image is not None and len(space.shape or ()) == 3:
+        values = shrink_image(values)
+    return values.reshape(*leading, -1).astype(np.float32, copy=False)
 
 
 def arrays_of(observations: Observations) -> list[Any]:

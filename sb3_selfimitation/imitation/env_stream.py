@@ -8,6 +8,7 @@ from sb3_selfimitation.imitation.redistribution import Mode, Redistribution
 from sb3_selfimitation.imitation.rollout import Rollout
 from sb3_selfimitation.state import Stateful
 
+_CREDIT_HORIZON = 20  # the steps over which GAE, at its usual settings, carries a reward back
 DENSE_SHARE = 0.9  # a reward that is non-zero on more steps than this is left as it is
 
 
@@ -26,7 +27,9 @@ class EnvStream(Stateful):
     @property
     def guidance(self) -> float:
         """From 0 to 1: how well the stream's rewards tell each step what it earned."""
-        return float(self.paid.mean[0]) if self.redistribution.mode == Mode.AS_PAID else self.redistribution.fit_quality
+        if self.redistribution.mode != Mode.AS_PAID:
+            return self.redistribution.fit_quality
+        return min(1.0, _CREDIT_HORIZON * float(self.paid_mid_episode.mean[0]))
 
     def _normalize(self, rewards: np.ndarray, rollout: Rollout, gamma: float) -> np.ndarray:
         """Divide by the size of the discounted return, as VecNormalize does, but without its clipping."""

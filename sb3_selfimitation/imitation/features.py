@@ -7,7 +7,7 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import get_obs_shape
 
-from sb3_selfimitation.functional.observations import Observations, map_obs
+from sb3_selfimitation.functional.observations import Observations, flatten, map_obs
 from sb3_selfimitation.state import Stateful
 
 IMAGE_FEATURES = 256  # an image with more values is averaged over a grid, down to about this many
@@ -15,6 +15,8 @@ IMAGE_FEATURES = 256  # an image with more values is averaged over a grid, down 
 
 def _pool(images: np.ndarray) -> np.ndarray:
     """The channels are the shortest axis."""
+    if math.prod(images.shape[-3:]) <= IMAGE_FEATURES:
+        return images
     if np.argmin(images.shape[-3:]) == 2:
         images = np.moveaxis(images, -1, -3)
     channels, height, width = images.shape[-3:]
@@ -24,18 +26,6 @@ def _pool(images: np.ndarray) -> np.ndarray:
     flat = images.reshape(-1, channels, height, width)
     parts = (th.tensor(flat[start : start + 32], dtype=th.float32) for start in range(0, len(flat), 32))
     return th.cat([th.nn.functional.avg_pool2d(part, kernel, ceil_mode=True) for part in parts]).numpy()
-
-
-def _flatten(space: spaces.Space, values: Observations, leading: tuple[int, ...]) -> np.ndarray:
-    if isinstance(space, spaces.Dict):
-        return np.concatenate([_flatten(part, values[key], leading) for key, part in space.items()], axis=-1)
-    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
-        columns = values.reshape(*leading, -1)
-        values = np.concatenate([columns[..., i, None] == np.arange(count) for i, count in enumerate(counts)], axis=-1)
-    elif len(space.shape or ()) == 3 and spaces.flatdim(space) > IMAGE_FEATURES:
-        values = _pool(values)
-    return values.reshape(*leading, -1).astype(np.float32, copy=False)
 
 
 class Moments(Stateful):
@@ -82,11 +72,11 @@ class Encoder:
         self.n_state_features, self.n_action_features = self.states(blank, 1).shape[-1], spaces.flatdim(action_space)
 
     def states(self, observations: Observations, *leading: int) -> np.ndarray:
-        return _flatten(self._observation_space, observations, leading)
+        return flatten(self._observation_space, observations, leading, _pool)
 
     def actions(self, actions: np.ndarray) -> np.ndarray:
         space = self._action_space
         if not isinstance(space, spaces.Box):
-            return _flatten(space, actions, actions.shape[:-1])
+            return flatten(space, actions, actions.shape[:-1])
         low, high = space.low.ravel(), space.high.ravel()
         return ((2 * actions - low - high) / np.where(high > low, high - low, 1)).astype(np.float32)

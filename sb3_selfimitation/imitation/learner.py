@@ -20,6 +20,7 @@ from sb3_selfimitation.imitation.novelty import Novelty
 from sb3_selfimitation.imitation.redistribution import Mode
 from sb3_selfimitation.imitation.rollout import Rollout
 from sb3_selfimitation.imitation.streams import AdvantageScale, Stream
+from sb3_selfimitation.seeding import Purpose, generator
 from sb3_selfimitation.state import Stateful
 
 DEFAULT_IMITATION_COEF = 0.3
@@ -66,7 +67,7 @@ class SelfImitation(Stateful):
     ):
         self.redistribute, self.explore, self._as_published = redistribute, explore, recipe == "paper"
         self.storage_bytes = STORAGE_BYTES
-        self.rng = np.random.default_rng(None if seed is None else [seed, 2])
+        self.rng = generator(seed, Purpose.IMITATION)
         self.encoder = Encoder(observation_space, action_space)
         n_states, n_actions = self.encoder.n_state_features, self.encoder.n_action_features
         self.assembler = EpisodeAssembler()

@@ -10,6 +10,7 @@ from sb3_selfimitation.imitation.rollout import Rollout
 from sb3_selfimitation.state import Stateful
 
 _WARM_UP_STEPS = 500  # seen before the features' scale is fixed
+_PAID_SHARE = 0.2  # of masked rewards stays as paid, in case the agent has a say in the mask that we cannot see
 _REFIT_STEPS = 1000, 8000  # the least steps between fits, while rows are few and once they are many
 
 
@@ -83,7 +84,7 @@ class Redistribution(Stateful):
         self.by_last_step.fit(self.features)
         if self.by_segment.error < 0.5 * self.by_last_step.error and self.by_segment.quality > 0.5:
             self.mode = int(Mode.SPREAD)
-        elif self.by_last_step.quality > 0.5 and self._paid_at_random():
+        elif self.by_last_step.quality > 0.5 and not self.by_last_step.pays_flags and self._paid_at_random():
             self.mode = int(Mode.UNMASKED)
         else:
             self.mode = int(Mode.AS_PAID)
@@ -93,9 +94,7 @@ class Redistribution(Stateful):
 
         With a good fit it is noise. With a poor one, or a flag such as success, it is what keeps returns true.
         """
-        _, counts = np.unique(self.by_segment.payouts, return_counts=True)
-        is_flag = counts.max() > 0.3 * counts.sum()
-        return 1.0 if is_flag else float(np.clip(1 - 2 * self.by_segment.quality, 0, 1))
+        return 1.0 if self.by_segment.pays_flags else float(np.clip(1 - 2 * self.by_segment.quality, 0, 1))
 
     def __call__(self, rollout: Rollout) -> np.ndarray | None:
         """New rewards, on the scale of the paid ones, or None if those should stay."""
@@ -122,7 +121,8 @@ class Redistribution(Stateful):
 
         if self.mode == Mode.UNMASKED:
             pay_rate = 1 / self.by_segment.sums[:, CONSTANT].mean()
-            return pay_rate * self.by_last_step.step_rewards(features, with_end=True)
+            expected = pay_rate * self.by_last_step.step_rewards(features, with_end=True)
+            return expected + _PAID_SHARE * (rollout.rewards - expected)
         if self.mode == Mode.SPREAD:
             rewards = self.by_segment.step_rewards(features)
             rewards[steps, envs] += self._remainder_share() * (payouts - sums @ self.by_segment.weights)

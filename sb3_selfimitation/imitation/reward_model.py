@@ -90,6 +90,12 @@ class PayoutModel(Stateful):
         return np.clip((features[..., used] @ self.weights[used].astype(np.float32)).astype(np.float64), -limit, limit)
 
     @property
+    def pays_flags(self) -> bool:
+        """Whether one value, such as 1 for success, makes up much of the payouts."""
+        _, counts = np.unique(self.payouts, return_counts=True)
+        return bool(counts.max(initial=0) > 0.3 * len(self.payouts))
+
+    @property
     def error(self) -> float:
         """The mean squared error on recent payouts, before it had seen them."""
         return float(np.mean(self.errors**2)) if len(self.errors) else np.inf

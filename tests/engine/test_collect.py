@@ -3,6 +3,7 @@ import pytest
 import torch as th
 from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.utils import set_random_seed
 from tasks import FAST, Watch, weights
 
 from sb3_selfimitation import SIPPO, SVGDEnsemble
@@ -58,6 +59,14 @@ def test_the_seed_decides_the_run(algorithm):
     ]
     np.testing.assert_array_equal(runs[0], runs[1])
     assert not np.allclose(runs[0], runs[2])
+
+
+def test_without_a_seed_the_global_one_decides():
+    def run():
+        set_random_seed(3)
+        return weights(SIPPO("MlpPolicy", make_vec_env("CartPole-v1", seed=0), **FAST | {"seed": None}).learn(256))
+
+    np.testing.assert_array_equal(run(), run())
 
 
 def test_a_custom_rollout_buffer_is_used():

@@ -5,10 +5,12 @@ from copy import deepcopy
 import numpy as np
 import pytest
 import torch as th
+from gymnasium import spaces
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.policies import ActorCriticPolicy
+from tasks import FAST, Random, weights
 from torch import nn
 
 from sb3_selfimitation import SIPPO
@@ -54,6 +56,20 @@ def test_update_equals_ppo(env_id, case, policy, path):
         assert ours.logger.name_to_value.keys() == stock.logger.name_to_value.keys()
         for key, value in stock.logger.name_to_value.items():
             assert ours.logger.name_to_value[key] == pytest.approx(value, rel=2e-3, abs=1e-5), key
+
+
+def test_a_dict_of_vectors_is_stacked_and_equals_ppo():
+    space = spaces.Dict(z=spaces.Box(-1, 1, (2, 2)), key=spaces.Discrete(3), dials=spaces.MultiDiscrete([2, 3]))
+    ours = SIPPO("MultiInputPolicy", Random(space), imitation_coef=0, redistribute=False, **FAST)
+    stock = PPO("MultiInputPolicy", Random(space), **FAST)
+    assert type(ours._networks()) is StackedNetworks
+    np.random.seed(0)
+    ours.learn(32)
+    stock.rollout_buffer = ours.rollout_buffer
+    stock.set_logger(Logger(None, []))
+    np.random.seed(0)
+    stock.train()
+    np.testing.assert_allclose(weights(ours), weights(stock), atol=1e-5)
 
 
 def test_hooked_or_frozen_policies_are_not_stacked():

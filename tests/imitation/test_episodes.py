@@ -52,6 +52,22 @@ def test_an_interrupted_episode_is_not_spliced(reset):
         assert_whole(episode, 50)
 
 
+def test_an_episode_is_not_spliced_across_a_reset_by_the_user():
+    model = SIPPO("MlpPolicy", Counter(50), **FAST).learn(32)
+    model.env.reset()
+    episodes = model.learn(200, reset_num_timesteps=False).best_episodes
+    assert episodes
+    for episode in episodes:
+        assert_whole(episode, 50)
+
+
+def test_an_episode_can_span_several_calls_of_learn():
+    model = SIPPO("MlpPolicy", Counter(80), **FAST)
+    for _ in range(3):
+        model.learn(32, reset_num_timesteps=False)
+    assert_whole(model.best_episodes[0], 80)
+
+
 @pytest.mark.parametrize("stack_outside", [True, False])
 def test_raw_observations_under_frame_stacking(stack_outside):
     env = DummyVecEnv([Counter])

@@ -26,7 +26,7 @@ def test_a_demonstration_solves_a_task_that_ppo_cannot():
     assert mean_return(SIPPO("MlpPolicy", Lock(), imitation_coef=0, redistribute=False, **kwargs).learn(12_000)) == 0
 
 
-@pytest.mark.parametrize(("algorithm", "kwargs"), [(PPO, {"n_steps": 64, "n_epochs": 4}), (A2C, {"learning_rate": 3e-3})])
+@pytest.mark.parametrize(("algorithm", "kwargs"), [(PPO, {"n_steps": 64, "n_epochs": 4}), (A2C, {})])
 def test_the_discriminator_alone_teaches_a_stock_algorithm(algorithm, kwargs):
     callback = SelfImitationCallback(imitation_coef=0.8)
     demonstrate(callback, Lock(8))

@@ -39,7 +39,7 @@ def test_recovers_a_nonlinear_reward(wrapper, mode):
     model, rewards, dense = last_rewards(lambda: wrapper(Drift(nonlinear, 50)), 12_000)
     assert model.logger.name_to_value["self_imitation/redistribution_mode"] == mode
     assert model.logger.name_to_value["self_imitation/redistribution_fit"] > 0.85
-    assert np.corrcoef(rewards, dense)[0, 1] > 0.95
+    assert np.corrcoef(rewards, dense)[0, 1] > (0.6 if mode == Mode.UNMASKED else 0.95)  # masking leaves 0.2
     assert len(model.imitation.env_stream.redistribution.by_segment.sums) <= MAX_ROWS
 
 
@@ -50,8 +50,13 @@ def test_works_from_twenty_episodes():
 
 @pytest.mark.parametrize(
     "reward",
-    [nonlinear, lambda state, _: float(state[0] > 1), lambda state, _: max(state[1], 0)],
-    ids=["dense", "goal region", "often zero"],
+    [
+        nonlinear,
+        lambda state, _: float(state[0] > 1),
+        lambda state, _: max(state[1], 0),
+        lambda state, a: float(np.sin(9 * state[2] * a[0]) > 0.8),
+    ],
+    ids=["dense", "goal region", "often zero", "hard to predict"],
 )
 def test_rewards_that_belong_to_their_steps_are_left_alone(reward):
     model, rewards, _ = last_rewards(lambda: Drift(reward), 12_000)
