@@ -51,13 +51,14 @@ def learning_table(name: str, results: pd.DataFrame) -> str:
 
 
 def speed_table(results: pd.DataFrame) -> str:
-    rows = [["Task", "Contender", "Threads", "Steps/s", "Times PPO", "Peak MB"]]
-    for task, runs in results.groupby("task", sort=False):
-        ppo = runs[runs["name"].isin(["ppo", "PPO", "PPO, subprocesses"])]["rate"].max()
-        for run in runs.itertuples():
-            memory = "" if np.isnan(run.megabytes) else f"{run.megabytes:.0f}"
-            rows.append([task, run.name, str(run.threads), f"{run.rate:,.0f}", f"{run.rate / ppo:.2f}", memory])
-    return markdown(rows)
+    """The ratio is to the faster PPO of each task."""
+    ppo = results[results["name"].isin(["ppo", "PPO", "PPO, subprocesses"])].groupby("task")["rate"].max()
+    table = results.assign(ratio=results["rate"] / results["task"].map(ppo)).dropna(axis="columns", how="all")
+    forms = {"task": ("Task", ""), "name": ("Contender", ""), "threads": ("Torch threads", ""), "rate": ("Steps/s", ",.0f")}
+    forms |= {"ratio": ("Times PPO", ".2f"), "megabytes": ("Peak MB", ".0f"), "sent": ("MB sent per rollout", ".1f")}
+    shown = [column for column in forms if column in table]
+    rows = [[format(row[column], forms[column][1]) for column in shown] for _, row in table.iterrows()]
+    return markdown([[forms[column][0] for column in shown], *rows])
 
 
 def draw(name: str, results: pd.DataFrame) -> None:

@@ -59,13 +59,16 @@ def batched(task: str, n_envs: int) -> VecEnv:
     return VecNormalize(make_mujoco_vec_env(task, n_envs, seed=0)) if task.endswith("v5") else dummy(task, n_envs)
 
 
-def training(algorithm: Callable, env: VecEnv, policy: str = "MlpPolicy", callback: object = None, **kwargs: object) -> Work:
+def training(
+    algorithm: Callable, env: VecEnv, policy: str = "MlpPolicy", callback: object = None, steps: int = 1, **kwargs: object
+) -> Work:
     model = algorithm(policy, env, seed=0, device="cpu", **kwargs)
 
     def work() -> int:
         before = model.num_timesteps
-        return model.learn(1, callback, reset_num_timesteps=False).num_timesteps - before
+        return model.learn(steps, callback, reset_num_timesteps=False).num_timesteps - before
 
+    work.model = model
     return work
 
 
@@ -129,6 +132,15 @@ def contenders(setting: str, task: str) -> dict[str, Callable[[], Work]]:
             "SIPPO": lambda: training(SIPPO, env(), task, **kwargs),
             "callback on PPO": lambda: training(PPO, env(), task, SelfImitationCallback(), **kwargs),
         }
+    if setting == "memory":
+        return {
+            "PPO": lambda: training(PPO, dummy(task, 16), steps=8000, **WIDE),
+            "SIPPO": lambda: training(SIPPO, dummy(task, 16), steps=8000, **WIDE),
+            "SIPPO, 10 times as long": lambda: training(SIPPO, dummy(task, 16), steps=80_000, **WIDE),
+        }
+    if setting == "ranks":
+        cases = [(n, ranks) for n in (8, 64) for ranks in ("1 rank", "2 ranks")]
+        return {f"{n} agents, {ranks}": partial(training, SVGDEnsemble, task, n_agents=n) for n, ranks in cases}
     ensembles = {f"{n} agents": lambda n=n: training(SVGDEnsemble, batched(task, n), n_agents=n) for n in (8, 64)}
     return {"PPO": lambda: training(PPO, dummy(task))} | ensembles
 
@@ -140,6 +152,8 @@ SETTINGS = {
     "large": TASKS[3:],
     "general": ["CnnPolicy", "MultiInputPolicy"],
     "ensemble": TASKS[:2],
+    "memory": TASKS[1::2],
+    "ranks": ["DeceptiveMaze-v0"],
     "zoo": TASKS,
 }
 
@@ -150,19 +164,24 @@ def measure_here(setting: str, task: str, name: str, threads: int) -> None:
     for _ in range(2 if name == "SBX" else 1):
         work()
     steps, start, inner = 0, time.perf_counter(), getattr(work, "seconds", None)
-    while time.perf_counter() - start < SECONDS:
+    # Ranks must all stop together, and memory is compared at set lengths.
+    while not steps or (setting not in ("ranks", "memory") and time.perf_counter() - start < SECONDS):
         steps += work()
     seconds = time.perf_counter() - start if inner is None else work.seconds - inner
-    print(steps / seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+    sent = work.model.logger.name_to_value["ensemble/bytes_sent"] / 1e6 if setting == "ranks" else np.nan
+    if os.environ.get("RANK", "0") == "0":
+        print(steps / seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024, sent)
 
 
-def measure(setting: str, task: str, name: str, threads: int) -> tuple[float, float]:
-    command = [sys.executable, "-m", "benchmarks.speed", "--one", setting, task, name, str(threads)]
-    rate, megabytes = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout.split()[-2:]
-    return float(rate), float(megabytes)
+def measure(setting: str, task: str, name: str, threads: int) -> list[float]:
+    """Steps per second, peak megabytes, and megabytes sent to another rank per rollout."""
+    launcher = ["-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"] if name.endswith("2 ranks") else []
+    command = [sys.executable, *launcher, "-m", "benchmarks.speed", "--one", setting, task, name, str(threads)]
+    output = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
+    return [float(word) for word in output.split()[-3:]]
 
 
-def measure_zoo(_: str, task: str, name: str, threads: int) -> tuple[float, float]:
+def measure_zoo(_: str, task: str, name: str, threads: int) -> list[float]:
     """The whole command with its default evaluations, less the time that it takes to train for one rollout."""
 
     def seconds(steps: int) -> float:
@@ -173,7 +192,7 @@ def measure_zoo(_: str, task: str, name: str, threads: int) -> tuple[float, floa
             subprocess.run([*command, "-f", logs], cwd=ROOT, capture_output=True, check=True)
             return time.perf_counter() - start
 
-    return 51_200 / (seconds(53_248) - seconds(2048)), np.nan
+    return [26_624 / (seconds(28_672) - seconds(2048)), np.nan, np.nan]
 
 
 def main() -> None:
@@ -189,13 +208,21 @@ def main() -> None:
         rows = []
         for task in SETTINGS[setting]:
             for name in ("ppo", "si_ppo") if setting == "zoo" else contenders(setting, task):
-                # The others set no thread count of their own, or are too small to use one.
-                counts = {1, all_cores} if "PPO" in name.upper() else {all_cores}
+                # This is torch's count, which matters to PPO's kin only. Simulators and JAX take all cores.
+                counts = {1, all_cores} if "PPO" in name.upper() and setting != "memory" else {1}
                 rates = {n: (measure_zoo if setting == "zoo" else measure)(setting, task, name, n) for n in counts}
                 threads = max(rates, key=lambda n: rates[n][0])
-                rate, megabytes = np.round(rates[threads])
+                rate, megabytes, sent = np.round(rates[threads], 1)
                 rows.append(
-                    {"setting": setting, "task": task, "name": name, "threads": threads, "rate": rate, "megabytes": megabytes}
+                    {
+                        "setting": setting,
+                        "task": task,
+                        "name": name,
+                        "threads": threads,
+                        "rate": rate,
+                        "megabytes": megabytes,
+                        "sent": sent,
+                    }
                 )
                 ratio = rate / next(row["rate"] for row in rows if row["task"] == task)
                 print(f"{setting:9}{task:24}{name:20}{rate:9.0f} steps/s {ratio:5.2f}x {megabytes:6.0f} MB", flush=True)

@@ -59,6 +59,7 @@ def _create_envs(original: Callable, manager: Any, n_envs: int, eval_env: bool =
     plain = zoo_class is DummyVecEnv and manager.env_wrapper is None and zoo_monitor in ({}, as_we_monitor)
     if plain and not manager.specified_callbacks and can_batch(env_id, env_kwargs):  # a user's callback may call env methods
         monitor_dir = None if eval_env or no_log else manager.save_path
+        n_envs = max(n_envs, min(manager.n_eval_episodes, 16)) if eval_env else n_envs  # all episodes at once
         n_threads = max(0, getattr(manager.args, "num_threads", 0))
         manager.vec_env_class = lambda _: make_mujoco_vec_env(env_id, n_envs, None, monitor_dir, env_kwargs, n_threads)
     return original(manager, n_envs, eval_env, no_log)
