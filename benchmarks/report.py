@@ -54,7 +54,7 @@ def speed_table(results: pd.DataFrame) -> str:
     """The ratio is to the faster PPO of each task."""
     ppo = results[results["name"].isin(["ppo", "PPO", "PPO, subprocesses"])].groupby("task")["rate"].max()
     table = results.assign(ratio=results["rate"] / results["task"].map(ppo)).dropna(axis="columns", how="all")
-    forms = {"task": ("Task", ""), "name": ("Contender", ""), "threads": ("Torch threads", ""), "rate": ("Steps/s", ",.0f")}
+    forms = {"task": ("Task", ""), "name": ("Contender", ""), "threads": ("Torch threads", ".0f"), "rate": ("Steps/s", ",.0f")}
     forms |= {"ratio": ("Times PPO", ".2f"), "megabytes": ("Peak MB", ".0f"), "sent": ("MB sent per rollout", ".1f")}
     shown = [column for column in forms if column in table]
     rows = [[format(row[column], forms[column][1]) for column in shown] for _, row in table.iterrows()]

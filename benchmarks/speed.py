@@ -6,7 +6,9 @@ Each measurement has its own process and leaves out a warm-up. SBX and EnvPool t
 """
 
 import argparse
+import json
 import os
+import re
 import resource
 import subprocess
 import sys
@@ -31,7 +33,7 @@ from sb3_selfimitation.envs import EpisodicReward, make_mujoco_vec_env
 
 WIDE = {"n_steps": 128, "batch_size": 256, "n_epochs": 5}
 LARGE = WIDE | {"policy_kwargs": {"net_arch": [256, 256]}}
-SECONDS = 1.5  # the least that is timed
+SECONDS = 1.0  # the least that is timed
 Work = Callable[[], int]  # does some, and returns the number of steps
 
 
@@ -158,76 +160,66 @@ SETTINGS = {
 }
 
 
-def measure_here(setting: str, task: str, name: str, threads: int) -> None:
-    th.set_num_threads(threads)
+def measure_here(setting: str, task: str, name: str) -> None:
+    th.set_num_threads(1)
     work = contenders(setting, task)[name]()
     for _ in range(2 if name == "SBX" else 1):
         work()
-    steps, start, inner = 0, time.perf_counter(), getattr(work, "seconds", None)
     # Ranks must all stop together, and memory is compared at set lengths.
-    while not steps or (setting not in ("ranks", "memory") and time.perf_counter() - start < SECONDS):
-        steps += work()
-    seconds = time.perf_counter() - start if inner is None else work.seconds - inner
-    sent = work.model.logger.name_to_value["ensemble/bytes_sent"] / 1e6 if setting == "ranks" else np.nan
+    once, rates = setting in ("ranks", "memory"), {}
+    # This is torch's count. Simulators and JAX take all cores.
+    for threads in sorted({1, os.cpu_count() or 1} if "PPO" in name and not once else {1}):
+        th.set_num_threads(threads)
+        steps, start, inner = 0, time.perf_counter(), getattr(work, "seconds", None)
+        while not steps or (not once and time.perf_counter() - start < SECONDS):
+            steps += work()
+        rates[threads] = steps / (time.perf_counter() - start if inner is None else work.seconds - inner)
+    best = max(rates, key=rates.__getitem__)
+    row = {
+        "threads": best,
+        "rate": round(rates[best]),
+        "megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024,
+    }
+    if setting == "ranks":
+        row["sent"] = round(work.model.logger.name_to_value["ensemble/bytes_sent"] / 1e6, 1)
     if os.environ.get("RANK", "0") == "0":
-        print(steps / seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024, sent)
+        print(json.dumps(row))
 
 
-def measure(setting: str, task: str, name: str, threads: int) -> list[float]:
-    """Steps per second, peak megabytes, and megabytes sent to another rank per rollout."""
+def measure(setting: str, task: str, name: str) -> dict[str, float]:
     launcher = ["-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"] if name.endswith("2 ranks") else []
-    command = [sys.executable, *launcher, "-m", "benchmarks.speed", "--one", setting, task, name, str(threads)]
-    output = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
-    return [float(word) for word in output.split()[-3:]]
+    command = [sys.executable, *launcher, "-m", "benchmarks.speed", "--one", setting, task, name]
+    return json.loads(subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout.splitlines()[-1])
 
 
-def measure_zoo(_: str, task: str, name: str, threads: int) -> list[float]:
-    """The whole command with its default evaluations, less the time that it takes to train for one rollout."""
-
-    def seconds(steps: int) -> float:
-        command = [sys.executable, "-m", "sb3_selfimitation.zoo", "train", "--algo", name, "--env", task, "-n", str(steps)]
-        command += ["--conf-file", "hyperparams/si_ppo.yml", "--seed", "0", "--num-threads", str(threads)]
-        with tempfile.TemporaryDirectory() as logs:
-            start = time.perf_counter()
-            subprocess.run([*command, "-f", logs], cwd=ROOT, capture_output=True, check=True)
-            return time.perf_counter() - start
-
-    return [26_624 / (seconds(28_672) - seconds(2048)), np.nan, np.nan]
+def measure_zoo(_: str, task: str, name: str) -> dict[str, float]:
+    """The command as users type it, evaluations included, by its own log of steps per second."""
+    command = [sys.executable, "-m", "rl_zoo3.train", "--algo", name, "--env", task, "-n", "51200", "--seed", "0"]
+    with tempfile.TemporaryDirectory() as logs:
+        command += ["--conf-file", "hyperparams/si_ppo.yml", "-f", logs]
+        output = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
+    return {"rate": int(re.findall(r"fps +\| (\d+)", output)[-1])}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("settings", nargs="*", default=list(SETTINGS), help=", ".join(SETTINGS))
-    parser.add_argument("--one", nargs=4, help=argparse.SUPPRESS)
+    parser.add_argument("--one", nargs=3, help=argparse.SUPPRESS)
     parser.add_argument("--results", type=Path, default=RESULTS)
     options = parser.parse_args()
     if options.one:
-        return measure_here(*options.one[:3], int(options.one[3]))
-    path, commit, all_cores = options.results / "speed.csv", current_commit(), os.cpu_count() or 1
+        return measure_here(*options.one)
+    path, commit = options.results / "speed.csv", current_commit()
     for setting in options.settings:
         rows = []
         for task in SETTINGS[setting]:
             for name in ("ppo", "si_ppo") if setting == "zoo" else contenders(setting, task):
-                # This is torch's count, which matters to PPO's kin only. Simulators and JAX take all cores.
-                counts = {1, all_cores} if "PPO" in name.upper() and setting != "memory" else {1}
-                rates = {n: (measure_zoo if setting == "zoo" else measure)(setting, task, name, n) for n in counts}
-                threads = max(rates, key=lambda n: rates[n][0])
-                rate, megabytes, sent = np.round(rates[threads], 1)
-                rows.append(
-                    {
-                        "setting": setting,
-                        "task": task,
-                        "name": name,
-                        "threads": threads,
-                        "rate": rate,
-                        "megabytes": megabytes,
-                        "sent": sent,
-                    }
-                )
-                ratio = rate / next(row["rate"] for row in rows if row["task"] == task)
-                print(f"{setting:9}{task:24}{name:20}{rate:9.0f} steps/s {ratio:5.2f}x {megabytes:6.0f} MB", flush=True)
+                result = (measure_zoo if setting == "zoo" else measure)(setting, task, name)
+                rows.append({"setting": setting, "task": task, "name": name, "commit": commit} | result)
+                ratio = result["rate"] / next(row["rate"] for row in rows if row["task"] == task)
+                print(f"{setting:9}{task:24}{name:24}{ratio:6.2f}x  {result}", flush=True)
         earlier = [pd.read_csv(path).query("setting != @setting")] if path.exists() else []
-        pd.concat([*earlier, pd.DataFrame(rows).assign(commit=commit)]).to_csv(path, index=False)
+        pd.concat([*earlier, pd.DataFrame(rows)]).to_csv(path, index=False)
 
 
 if __name__ == "__main__":

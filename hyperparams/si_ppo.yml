@@ -42,7 +42,10 @@ Hopper-v5: &hopper
     batch_size: 256
     n_epochs: 5
     learning_rate: lin_6e-4
-  gamma: 0.995
+  n_envs: 32
+  n_epochs: 10
+  learning_rate: lin_1e-3
+  gamma: 0.993 # much higher, and standing still becomes a trap
 EpisodicHopper-v5: *hopper
 NoisyHopper-v5: *hopper
 

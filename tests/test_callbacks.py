@@ -44,6 +44,12 @@ def test_it_changes_what_is_learned_unless_it_is_off(name):
 
 
 @pytest.mark.parametrize("name", ["PPO", "A2C", "TRPO", "RecurrentPPO"])
+def test_no_reward_at_all(name):
+    model = ALGORITHMS[name](env=Counter(reward=lambda *_: 0.0)).learn(128, SelfImitationCallback())
+    assert np.isfinite(weights(model)).all()
+
+
+@pytest.mark.parametrize("name", ["PPO", "A2C", "TRPO", "RecurrentPPO"])
 def test_the_environments_stream_reproduces_the_algorithms_advantages(name):
     """A dense reward and tied returns leave nothing to change, so our GAE must equal the algorithm's."""
     callback, checked = SelfImitationCallback(), []

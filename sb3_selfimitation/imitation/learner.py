@@ -150,9 +150,12 @@ class SelfImitation(Stateful):
         rewards, bootstraps = rewritten or (rollout.seen_rewards, rollout.bootstraps)
         advantages = gae(rewards, rollout.values, bootstraps, rollout.dones, gamma * gae_lambda)
         returns = None if rewritten is None else advantages + rollout.values
+        # Until a first reward, advantages are the critic's noise. Following it would use up the policy's randomness.
+        silent = not (self.env_stream.paid.mean[0] or self._as_published)
+        advantages *= not silent
         scale = self.env_scale(advantages)
         if not (weight or novelty_weight):
-            return Signals(None if rewritten is None else advantages, returns, metrics)
+            return Signals(advantages if rewritten or silent else None, returns, metrics)
 
         steps, (states, next_states) = rollout.transitions, self.standardized_states(rollout)
         mixed = advantages / scale

@@ -3,7 +3,7 @@ import pytest
 from gymnasium import spaces
 from stable_baselines3 import A2C, PPO
 from stable_baselines3.common.env_util import make_vec_env
-from tasks import FAST, Counter, Lock, Random, mean_return, weights
+from tasks import FAST, Counter, Drift, Lock, Random, mean_return, weights
 
 from sb3_selfimitation import SIPPO, SelfImitationCallback
 from sb3_selfimitation.functional.logits import sigmoid
@@ -34,7 +34,7 @@ def test_the_discriminator_alone_teaches_a_stock_algorithm(algorithm, kwargs):
     assert mean_return(model) > 0.5  # random play opens it once in 65,536 tries
 
 
-@pytest.mark.parametrize("payout", [0.0, -3.0])
+@pytest.mark.parametrize("payout", [2.0, -3.0])
 def test_ties_are_not_imitated(payout):
     def run(**kwargs):
         return SIPPO("MlpPolicy", Counter(reward=lambda *_: payout), **FAST, **kwargs).learn(640, log_interval=None)
@@ -42,6 +42,15 @@ def test_ties_are_not_imitated(payout):
     model = run()
     assert model.logger.name_to_value.get("self_imitation/n_worth_imitating") == 0
     np.testing.assert_array_equal(weights(model), weights(run(imitation_coef=0, redistribute=False)))
+
+
+def test_the_policy_stays_random_until_a_first_reward_and_then_learns():
+    env = Drift(reward=lambda *_: 0.0)
+    model = SIPPO("MlpPolicy", env, n_steps=256, seed=0)
+    before = model._networks().actor_parameters()
+    np.testing.assert_array_equal(model.learn(1024)._networks().actor_parameters(), before)
+    env.reward = lambda _, action: action[0]
+    assert model.learn(2048).predict(np.zeros(3), deterministic=True)[0][0] > 0.5
 
 
 @pytest.mark.parametrize("offset", [-5.0, 5.0])
