@@ -72,7 +72,7 @@ class MixingCallback(BaseCallback):
     def _on_rollout_end(self) -> None:
         assert self._recorder is not None
         model, buffer, learners = self.model, self.model.rollout_buffer, self._learners()
-        whole, self._recorder = self._recorder.finish(learners[0].encoder), None
+        whole = self._recorder.finish(learners[0].encoder)
         self._stale_starts, self._reset_infos = model._last_episode_starts, self._current_reset_infos()
         envs_each = model.n_envs // len(learners)
         rollouts, metrics = [], []
@@ -87,6 +87,7 @@ class MixingCallback(BaseCallback):
                     buffer.returns[:, envs] = signals.returns
                 metrics.append(signals.metrics)
             self._after_mixing(rollouts)
+        self._recorder = None
         for name in set().union(*metrics):
             self.logger.record(f"self_imitation/{name}", float(np.mean([each[name] for each in metrics if name in each])))
 

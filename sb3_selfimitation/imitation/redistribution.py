@@ -10,6 +10,7 @@ from sb3_selfimitation.imitation.rollout import Rollout
 from sb3_selfimitation.state import Stateful
 
 _WARM_UP_STEPS = 500  # seen before the features' scale is fixed
+_FEATURES_AT_ONCE = 2_000_000  # a larger rollout is taken in parts, to bound memory
 _PAID_SHARE = 0.2  # of masked rewards stays as paid, in case the agent has a say in the mask that we cannot see
 _REFIT_STEPS = 1000, 8000  # the least steps between fits, while rows are few and once they are many
 
@@ -41,18 +42,15 @@ class Redistribution(Stateful):
         """Forget the open segments, because steps were skipped."""
         self._open_sums = {}
 
-    def _close_segments(self, features: np.ndarray, rollout: Rollout) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _close_segments(self, features: np.ndarray, closes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The step, env and feature sums of each segment that was seen whole, in order of time."""
-        closes = (rollout.rewards != 0) | rollout.dones
         found = []
         for env, closed in enumerate(closes.T):
-            carried = np.zeros(features.shape[-1]) if rollout.starts[env] else self._open_sums.get(env)
-            start = 0
+            carried, start = self._open_sums.pop(env, None), 0
             for step in np.flatnonzero(closed).tolist():
                 if carried is not None:
                     found.append((step, env, carried + features[start : step + 1, env].sum(0)))
                 carried, start = np.zeros(features.shape[-1]), step + 1
-            self._open_sums.pop(env, None)
             if carried is not None:
                 self._open_sums[env] = carried + features[start:, env].sum(0)
         found.sort(key=lambda segment: segment[0])
@@ -104,14 +102,24 @@ class Redistribution(Stateful):
                 return None
             self.basis.mean[:], self.basis.std[:] = self.states.mean, self.states.std
 
-        features = self.basis(rollout)
+        self._open_sums |= {env: np.zeros(len(self.basis.groups)) for env in np.flatnonzero(rollout.starts).tolist()}
+        n_steps, n_envs = rollout.dones.shape
+        at_once = max(1, _FEATURES_AT_ONCE // (n_envs * len(self.basis.groups)))
+        rewards = np.concatenate(
+            [self._rewards(rollout, slice(start, start + at_once)) for start in range(0, n_steps, at_once)]
+        )
+        return None if self.mode == Mode.AS_PAID else rewards
+
+    def _rewards(self, rollout: Rollout, span: slice) -> np.ndarray:
+        """Learn from these steps, then give them their rewards."""
+        features, paid, dones = self.basis(rollout, span), rollout.rewards[span], rollout.dones[span]
         self.features.update(features)
-        steps, envs, sums = self._close_segments(features, rollout)
-        payouts = rollout.rewards[steps, envs]
+        steps, envs, sums = self._close_segments(features, (paid != 0) | dones)
+        payouts = paid[steps, envs]
         self.by_segment.add(sums, payouts)
         self.by_last_step.add(features[steps, envs][payouts != 0], payouts[payouts != 0])
 
-        self.steps_since_fit += rollout.dones.size
+        self.steps_since_fit += dones.size
         self.rows_since_fit += len(payouts)
         n_rows = len(self.by_segment.payouts)
         interval = np.interp(n_rows, (MAX_ROWS / 4, MAX_ROWS), _REFIT_STEPS) * (4 if self._is_settled() else 1)
@@ -122,12 +130,12 @@ class Redistribution(Stateful):
         if self.mode == Mode.UNMASKED:
             pay_rate = 1 / self.by_segment.sums[:, CONSTANT].mean()
             expected = pay_rate * self.by_last_step.step_rewards(features, with_end=True)
-            return expected + _PAID_SHARE * (rollout.rewards - expected)
+            return expected + _PAID_SHARE * (paid - expected)
         if self.mode == Mode.SPREAD:
             rewards = self.by_segment.step_rewards(features)
             rewards[steps, envs] += self._remainder_share() * (payouts - sums @ self.by_segment.weights)
             return rewards
-        return None
+        return paid
 
     @property
     def fit_quality(self) -> float:

@@ -4,7 +4,7 @@ import numpy as np
 
 from sb3_selfimitation.imitation.features import Moments
 from sb3_selfimitation.imitation.regression import RelevanceRegression
-from sb3_selfimitation.imitation.rollout import Rollout
+from sb3_selfimitation.imitation.rollout import Rollout, Transitions
 from sb3_selfimitation.state import Stateful
 
 MAX_ROWS = 400  # payouts remembered
@@ -37,11 +37,14 @@ class RewardBasis(Stateful):
         weights = rng.standard_normal((n_inputs, n_units)) * (rng.random((n_inputs, n_units)).argsort(0) < fan_in)
         return np.vstack([weights / np.linalg.norm(weights, axis=0), rng.standard_normal(n_units)]).astype(np.float32)
 
-    def __call__(self, rollout: Rollout) -> np.ndarray:
+    def __call__(self, rollout: Rollout, span: slice) -> np.ndarray:
+        """``(steps, envs, features)`` for these steps of the rollout."""
+
         def units(inputs: np.ndarray, weights: np.ndarray) -> np.ndarray:
             return np.maximum(inputs @ weights[:-1] + weights[-1], 0)
 
-        steps, dones, terminated = rollout.transitions, rollout.dones, rollout.terminated
+        steps = Transitions(*(array[span] for array in rollout.transitions))
+        dones, terminated = rollout.dones[span], rollout.terminated[span]
         before, after, actions = (
             array.reshape(dones.size, -1)
             for array in ((steps.states - self.mean) / self.std, (steps.next_states - self.mean) / self.std, steps.actions)

@@ -12,6 +12,7 @@ from tasks import Counter, Drift, Watch, mean_return
 
 from sb3_selfimitation import SIPPO
 from sb3_selfimitation.envs import DelayedReward, EpisodicReward, MaskedReward
+from sb3_selfimitation.imitation import redistribution
 from sb3_selfimitation.imitation.redistribution import Mode
 from sb3_selfimitation.imitation.reward_model import MAX_ROWS
 
@@ -41,6 +42,18 @@ def test_recovers_a_nonlinear_reward(wrapper, mode):
     assert model.logger.name_to_value["self_imitation/redistribution_fit"] > 0.85
     assert np.corrcoef(rewards, dense)[0, 1] > (0.6 if mode == Mode.UNMASKED else 0.95)  # masking leaves 0.2
     assert len(model.imitation.env_stream.redistribution.by_segment.sums) <= MAX_ROWS
+
+
+def test_a_rollout_taken_in_parts_gives_the_same_sums(monkeypatch):
+    def payouts_and_sums():
+        model = last_rewards(lambda: DelayedReward(Drift(length=70), 30), 2000)[
+            0
+        ].imitation.env_stream.redistribution.by_segment
+        return np.column_stack([model.payouts, model.sums])
+
+    whole = payouts_and_sums()
+    monkeypatch.setattr(redistribution, "_FEATURES_AT_ONCE", 10_000)
+    np.testing.assert_allclose(payouts_and_sums(), whole, atol=1e-3)
 
 
 def test_works_from_twenty_episodes():
