@@ -109,6 +109,6 @@ TABLES = {
         {name: zoo("si_ensemble", "n_envs:8", f"kernel:'{name.lower()}'", conf=DEFAULTS) for name in ("JS", "independent")},
         2,
     ),
-    "sparse": grid({"SparseHopper-v5": 3e6, "SparseHalfCheetah-v5": 1.5e6}, KERNELS, 3)
+    "sparse": grid({"SparseHopper-v5": 3e6, "SparseHalfCheetah-v5": 2e6}, KERNELS, 3)
     + grid({"SparseAnt-v5": 1e6}, {name: KERNELS[name] for name in ("JS", "independent")}, 2),
 }

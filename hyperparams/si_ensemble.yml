@@ -26,7 +26,7 @@ SparseHopper-v5: &sparse
 
 SparseHalfCheetah-v5:
   <<: *sparse
-  n_timesteps: 1_500_000
+  n_timesteps: 2_000_000
   policy_kwargs: dict(log_std_init=-1)
 
 SparseAnt-v5:

@@ -93,7 +93,8 @@ class Diversity(Stateful):
         states, actions, next_states = (np.stack([report[field] for report in reports]) for field in range(3))
         if self._explore:
             self._change_roles(reports, learners, local, n_steps)
-            self.relocations = self.roles.relocations(np.quantile(self.novelty.rewards(next_states), 0.9, axis=1), self.rng)
+            reach = np.quantile(self.novelty.rewards(next_states), 0.9, axis=1)
+            self.relocations = self.roles.relocations(reach, int(self.scores.argmax()), self.rng)
             self.novelty.visit(np.concatenate(states), np.concatenate(next_states))
             # Explorers are told apart by where they go: to differ in actions alone is easy, and finds nothing.
             self.visitation.emphasis = np.pad(self.novelty.emphasis(), (0, actions.shape[-1]))
@@ -111,9 +112,8 @@ class Diversity(Stateful):
                 continue
             if self._use_js:
                 logits = self.visitation.logits(np.concatenate([steps.states, steps.actions], axis=-1))
-                rewards += (
-                    _JS_BESIDE_NOVELTY * pairwise_log_d(logits, agent) @ (others[agent] / max(others[agent].sum(), 1e-300))
-                )
+                closeness = others[agent] / max(others[agent].sum(), 1e-300)
+                rewards += _JS_BESIDE_NOVELTY * pairwise_log_d(logits, agent) @ closeness
             if self._explore:
                 rewards += self.novelty.rewards(steps.next_states)
             emphasis = self.visitation.emphasis[: steps.states.shape[-1]]

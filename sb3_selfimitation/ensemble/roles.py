@@ -15,12 +15,13 @@ class Roles(Stateful):
     All others explore. Progress does not excuse them: a deceptive reward can show steady progress for a very long time.
     """
 
-    saved = ("exploring", "since_discovery", "since_frontier", "lowest", "highest")
+    saved = ("exploring", "since_discovery", "since_frontier", "since_restart", "lowest", "highest")
 
     def __init__(self, n_agents: int):
         self._n_leaders = max(1, n_agents // 4)
         self.exploring = np.arange(n_agents) >= self._n_leaders
         self.since_discovery, self.since_frontier = np.tile(PATIENCE, (n_agents, 1)), np.zeros((n_agents, 2), int)
+        self.since_restart = np.zeros(2)
         self.lowest, self.highest = np.inf, -np.inf
 
     def update(self, new_returns: list[list[float]], n_steps: int, scores: np.ndarray, surprised: np.ndarray) -> None:
@@ -40,17 +41,25 @@ class Roles(Stateful):
         self.since_discovery = (self.since_discovery + elapsed) * ~(surprised | (peaks > record))[:, None]
         self.exploring = (self.since_discovery >= PATIENCE).all(1)
         self.exploring[np.argsort(-scores, kind="stable")[: self._n_leaders]] = False
+        self.since_restart += elapsed.mean(0)
         self.since_frontier = (self.since_frontier + elapsed) * self.exploring[:, None]
 
-    def relocations(self, novelty: np.ndarray, rng: np.random.Generator) -> list[tuple[int, int]]:
-        """Pairs of an explorer that has stalled on known ground, and one at the frontier that it should copy.
+    def relocations(self, novelty: np.ndarray, leader: int, rng: np.random.Generator) -> list[tuple[int, int]]:
+        """Pairs of an explorer and the agent that it should copy. Novelty is a local signal, so this is how it travels.
 
-        Novelty is a local signal, so an explorer with only visited states around it would never get out by itself.
+        One that has stalled on known ground copies one at a frontier. If nearly all have long been at a frontier, they
+        may be running the same way for ever, so the last third start again from the leader.
         """
         if not self.exploring.any():
             return []
         at_frontier = self.exploring & (novelty >= FRONTIER * novelty[self.exploring].max())
+        pioneers = np.flatnonzero(at_frontier)
         self.since_frontier[at_frontier] = 0
-        moving = np.flatnonzero((self.since_frontier >= PATIENCE).all(1))
-        self.since_frontier[moving] = 0
-        return [(int(agent), int(rng.choice(np.flatnonzero(at_frontier)))) for agent in moving]
+        stalled = np.flatnonzero((self.since_frontier >= PATIENCE).all(1))
+        self.since_frontier[stalled] = 0
+        moves = [(int(agent), int(rng.choice(pioneers))) for agent in stalled]
+        if len(pioneers) > 2 * self.exploring.sum() / 3 and (self.since_restart >= PATIENCE).all():
+            self.since_restart[:] = 0
+            restarts = pioneers[np.argsort(novelty[pioneers])[: len(pioneers) // 3]]
+            moves += [(int(agent), leader) for agent in restarts]
+        return moves

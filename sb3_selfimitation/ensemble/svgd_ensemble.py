@@ -51,6 +51,7 @@ _INHERITED = (
     "rollout_buffer_class",
     "rollout_buffer_kwargs",
 )
+_LOG_STD_SLACK = 0.5  # how far below its initial value a relocated explorer's log_std may be
 
 
 class ParameterMismatch(RuntimeError, ValueError):
@@ -260,11 +261,13 @@ class SVGDEnsemble(SIPPO):
         if self._exchange.n_ranks > 1:
             self._mirror_other_ranks()
         for target, source in self._diversity.relocations:
-            self._copy_explorer(self.agents[target], self.agents[source])
+            self._relocate(self.agents[target], self.agents[source])
 
     @staticmethod
-    def _copy_explorer(target: SIPPO, source: SIPPO) -> None:
+    def _relocate(target: SIPPO, source: SIPPO) -> None:
         target.set_parameters(deepcopy(source.get_parameters()))  # type: ignore[arg-type]
+        if hasattr(target.policy, "log_std"):  # a leader may have little noise left
+            target.policy.log_std.data.clamp_(min=target.policy.log_std_init - _LOG_STD_SLACK)
         target.imitation.states.load_state_dict(source.imitation.states.state_dict())
         target.imitation.exploration_stream.load_state_dict(source.imitation.exploration_stream.state_dict())
 

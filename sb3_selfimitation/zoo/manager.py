@@ -39,7 +39,7 @@ def _read_hyperparameters(original: Callable, manager: Any) -> Any:
 def _preprocess_hyperparams(original: Callable, manager: Any, hyperparams: dict[str, Any]) -> Any:
     """The Zoo's own errors for these keys do not name them."""
     for key in ("policy", "n_timesteps"):
-        if key not in hyperparams:
+        if hyperparams.get(key) is None:
             raise arguments.ArgumentError(
                 f"`{key}` is missing from the entry for {manager.env_name.gym_id} in {manager.config}"
             )

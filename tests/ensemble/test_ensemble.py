@@ -131,7 +131,8 @@ def test_roles():
     assert list(roles.exploring) == [True, False, True, False]
     roles.update([[0] * PATIENCE[0]] * 4, PATIENCE[1], scores, nobody)
     assert list(roles.exploring) == [True, False, True, True]
-    assert roles.relocations(np.array([0.1, 9, 3, 1]), np.random.default_rng(0)) == [(0, 2)]
+    assert roles.relocations(np.array([0.1, 9, 3, 1]), 1, np.random.default_rng(0)) == [(0, 2), (3, 2)]
+    assert roles.relocations(np.array([3.2, 9, 3, 3.1]), 1, np.random.default_rng(0)) == [(2, 1)]
     roles.update([[9], [5], [2], [0]], 100, scores, nobody)
     assert not roles.exploring[0]
 
