@@ -10,7 +10,7 @@ from sb3_selfimitation.imitation.rollout import Rollout
 from sb3_selfimitation.state import Stateful
 
 _WARM_UP_STEPS = 500  # seen before the features' scale is fixed
-_FEATURES_AT_ONCE = 2_000_000  # a larger rollout is taken in parts, to bound memory
+_FEATURES_AT_ONCE = 1_000_000  # a larger rollout is taken in parts, to bound memory
 _PAID_SHARE = 0.2  # of masked rewards stays as paid, in case the agent has a say in the mask that we cannot see
 _REFIT_STEPS = 1000, 8000  # the least steps between fits, while rows are few and once they are many
 
