@@ -79,10 +79,10 @@ def draw(name: str, results: pd.DataFrame) -> None:
 def main() -> None:
     tables = {}
     for name in TABLES:
-        if (path := RESULTS / f"{name}.csv").exists():
-            results = in_order(name, pd.read_csv(path))
+        path = RESULTS / f"{name}.csv"
+        if path.exists() and len(results := in_order(name, pd.read_csv(path))):
             tables[name] = learning_table(name, results)
-            if name in ("episodic", "success"):
+            if name == "episodic":
                 draw(name, results)
     for setting, results in pd.read_csv(RESULTS / "speed.csv").groupby("setting"):
         tables[f"speed-{setting}"] = speed_table(results)

@@ -186,7 +186,7 @@ class ES(ParameterSearch):
         env: GymEnv | str,
         pop_size: int = 32,
         learning_rate: float | Schedule = 0.03,
-        delta_std: float | Schedule = 0.05,
+        delta_std: float | Schedule = 0.1,
         **kwargs: Any,
     ):
         super().__init__(policy, env, pop_size, learning_rate, delta_std, **kwargs)

@@ -9,7 +9,8 @@ from sb3_selfimitation.state import Stateful
 
 MAX_ROWS = 400  # payouts remembered
 N_SCORED = 50  # the latest payouts, by which the fit is judged
-_N_STEP_UNITS, _N_STATE_UNITS = 128, 32
+_N_STEP_UNITS, _N_CHOICE_UNITS, _N_STATE_UNITS = 128, 64, 32
+_MAX_PRODUCTS = 256
 CONSTANT = 2  # the index of the feature that is always 1, and whose sum is a length
 
 
@@ -18,16 +19,20 @@ class RewardBasis(Stateful):
 
     They are: whether it ended the episode, whether it terminated it, a constant, the state, its change, the action,
     squares of action and state, random ReLU units of both, and the change in random ReLU units of the state.
+    Units of the action and the state in which it was chosen, and their products if those are few, come last.
     Changes add up to a function of the last state, so a payout for where the agent ended is spread too.
     """
 
-    saved = ("mean", "std", "step_units", "state_units")
+    saved = ("mean", "std", "step_units", "choice_units", "state_units")
 
     def __init__(self, n_states: int, n_actions: int, rng: np.random.Generator):
         self.mean, self.std = np.zeros(n_states, np.float32), np.ones(n_states, np.float32)
         self.step_units = self._random_units(n_states + n_actions, _N_STEP_UNITS, rng)
         self.state_units = self._random_units(n_states, _N_STATE_UNITS, rng)
-        sizes = (1, 1, 1, n_states, n_states, n_actions, n_actions, n_states, _N_STEP_UNITS, _N_STATE_UNITS)
+        self.choice_units = self._random_units(n_states + n_actions, _N_CHOICE_UNITS, rng)
+        self._n_multiplied = n_states if n_states * n_actions <= _MAX_PRODUCTS else 0
+        sizes = [1, 1, 1, n_states, n_states, n_actions, n_actions, n_states, _N_STEP_UNITS, _N_STATE_UNITS]
+        sizes += [_N_CHOICE_UNITS, self._n_multiplied * n_actions]
         self.groups = np.repeat(np.arange(len(sizes)), sizes)
 
     @staticmethod
@@ -53,6 +58,8 @@ class RewardBasis(Stateful):
         nonlinear = units(np.hstack([after, actions]), self.step_units)
         progress = units(after, self.state_units) - units(before, self.state_units)
         parts = [flags, after, after - before, actions, actions**2, after**2, nonlinear, progress]
+        parts.append(units(np.hstack([before, actions]), self.choice_units))
+        parts.append((before[:, : self._n_multiplied, None] * actions[:, None]).reshape(dones.size, -1))
         return np.concatenate(parts, axis=1, dtype=np.float32).reshape(*dones.shape, -1)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from gymnasium.wrappers import TransformObservation
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.envs import IdentityEnv
 from stable_baselines3.common.vec_env import VecNormalize
 from tasks import Counter, Drift, Watch, mean_return
 
@@ -54,6 +55,12 @@ def test_a_rollout_taken_in_parts_gives_the_same_sums(monkeypatch):
     whole = payouts_and_sums()
     monkeypatch.setattr(redistribution, "_FEATURES_AT_ONCE", 10_000)
     np.testing.assert_allclose(payouts_and_sums(), whole, atol=1e-3)
+
+
+def test_recovers_a_reward_for_the_choice_in_a_state_that_is_then_gone():
+    env = make_vec_env(lambda: EpisodicReward(IdentityEnv(5, ep_length=20)), 4, seed=0)
+    buffer = SIPPO("MlpPolicy", env, **FROZEN).learn(4000).rollout_buffer
+    assert np.corrcoef(buffer.returns.ravel(), (buffer.observations == buffer.actions).ravel())[0, 1] > 0.95
 
 
 def test_works_from_twenty_episodes():

@@ -84,11 +84,11 @@ def test_checkpoints_resuming_and_the_best_model(zoo, algo):
     zoo("train", f"-i {folder}/EpisodicHopper-v5.zip {train}")
     first, second = (ALGOS[algo].load(f"logs/{algo}/EpisodicHopper-v5_{run}/EpisodicHopper-v5") for run in (1, 2))
     assert second._n_updates > first._n_updates
+    assert "Episode Reward" in zoo("enjoy", f"--algo {algo} --env EpisodicHopper-v5 -f logs --no-render --load-best -n 1000")
     if algo == "si_ppo":
         assert second.imitation.best.n_seen > first.imitation.best.n_seen
         with pytest.raises(ValueError, match=r"imitaton_coef.*imitation_coef"):
             zoo("train", f"-i {folder}/EpisodicHopper-v5.zip {train} imitaton_coef:0.1")
-    assert "Episode Reward" in zoo("enjoy", f"--algo {algo} --env EpisodicHopper-v5 -f logs --no-render --load-best -n 1000")
 
 
 @pytest.mark.parametrize("algo", SMALL)
