@@ -26,7 +26,7 @@ def play(agent, n_episodes=10):
     return np.array(positions), total / n_episodes
 
 
-figure, rows = plt.subplots(2, 9, figsize=(16, 4), layout="constrained")
+figure, rows = plt.subplots(2, 9, figsize=(16, 4.6), layout="constrained")
 for row, kernel in zip(rows, ("independent", "js"), strict=True):
     ensemble = SVGDEnsemble("MlpPolicy", "DeceptiveMaze-v0", kernel=kernel, seed=0).learn(steps, progress_bar=True)
     for axes, agent in zip(row, ensemble.agents, strict=False):

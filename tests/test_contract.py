@@ -100,7 +100,7 @@ class CustomPolicy(ActorCriticPolicy):
         {"use_sde": True, "sde_sample_freq": 4},
         {"use_sde": True, "policy_kwargs": {"squash_output": True}},
         {"target_kl": 1e-4, "clip_range_vf": 0.1, "learning_rate": lambda progress: np.float64(1e-3) * (1 + progress)},
-        {"recipe": "default", "explore": True, "imitation_coef": "lin_0.5"},
+        {"explore": True, "imitation_coef": "lin_0.5"},
     ],
 )
 def test_policies_and_arguments(make, kwargs):

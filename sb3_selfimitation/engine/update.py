@@ -11,6 +11,8 @@ from sb3_selfimitation.functional.advantages import standardize_minibatches
 from sb3_selfimitation.functional.losses import approx_kl, clipped_surrogate, value_error
 from sb3_selfimitation.functional.observations import Observations, map_obs, take
 
+_MAX_LOG_RATIO = 20.0  # far outside any clip range; it only keeps the ratio from overflowing
+
 
 @dataclass
 class Batch:
@@ -94,7 +96,7 @@ def update(
         for start in starts.tolist():
             part = np.s_[:, start : start + settings.batch_size]
             values, log_probs, entropies[part] = networks.evaluate(take(batch.observations, rows[part]), actions[part])
-            ratio = np.exp(np.subtract(log_probs, old_log_probs[part], out=log_ratios[part]))
+            ratio = np.exp(np.minimum(log_probs - old_log_probs[part], _MAX_LOG_RATIO, out=log_ratios[part]))
             policy_losses[part], d_log_prob = clipped_surrogate(ratio, advantages[part], settings.clip_range)
             value_losses[part], d_values = value_error(values, old_values[part], returns[part], settings.clip_range_vf)
 

@@ -19,8 +19,8 @@ class RewardBasis(Stateful):
 
     They are: whether it ended the episode, whether it terminated it, a constant, the state, its change, the action,
     squares of action and state, random ReLU units of both, and the change in random ReLU units of the state.
-    Units of the action and the state in which it was chosen, and their products if those are few, come last.
     Changes add up to a function of the last state, so a payout for where the agent ended is spread too.
+    Last come units of the action and the state in which it was chosen, and their products if those are few.
     """
 
     saved = ("mean", "std", "step_units", "choice_units", "state_units")

@@ -44,6 +44,15 @@ def test_ties_are_not_imitated(payout):
     np.testing.assert_array_equal(weights(model), weights(run(imitation_coef=0, redistribute=False)))
 
 
+def test_the_published_recipe_imitates_at_a_fixed_weight_even_ties():
+    model = SIPPO("MlpPolicy", Counter(reward=lambda *_: 1.0), recipe="paper", imitation_coef=0.8, redistribute=False, **FAST)
+    logged = model.learn(64, log_interval=None).logger.name_to_value
+    assert logged["self_imitation/weight"] == 0.8
+    assert logged["self_imitation/reward_mean"] == pytest.approx(np.log(2), abs=0.02)  # -log(1 - D), and D starts at 1/2
+    assert model.imitation.discriminator.network.optimizer.steps == [2]
+    assert logged.get("self_imitation/cloning") == 0
+
+
 def test_the_policy_stays_random_until_a_first_reward_and_then_learns():
     env = Drift(reward=lambda *_: 0.0)
     model = SIPPO("MlpPolicy", env, n_steps=256, seed=0)
