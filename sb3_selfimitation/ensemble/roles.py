@@ -47,8 +47,8 @@ class Roles(Stateful):
     def relocations(self, novelty: np.ndarray, leader: int, rng: np.random.Generator) -> list[tuple[int, int]]:
         """Pairs of an explorer and the agent that it should copy. Novelty is a local signal, so this is how it travels.
 
-        One that has stalled on known ground copies one at a frontier. If nearly all have long been at a frontier, they
-        may be running the same way for ever, so the last third start again from the leader.
+        One that has stalled on known ground copies one at a frontier. If nearly all are at a frontier, they may be
+        running the same way for ever, so the last third start again from the leader, at most once per ``PATIENCE``.
         """
         if not self.exploring.any():
             return []

@@ -128,12 +128,12 @@ class SelfImitation(Stateful):
         played = self.assembler.add(rollout, self.bytes_per_episode(len(rollout.starts)))
         self.latest_returns = [episode.total_reward for episode in played]
         self.best.add(played)
-        worth_imitating = bool(self.best.weights().any())
-        weight = imitation_coef * self._need() if worth_imitating else 0.0
+        n_worth_imitating = np.count_nonzero(self.best.weights())
+        weight = imitation_coef * self._need() if n_worth_imitating else 0.0
         novelty_weight = self.explore * _NOVELTY_WEIGHT * float(np.interp(self.best.tied_share(), _TIED_SHARES, (0, 1)))
         metrics: dict[str, Any] = {
             "weight": weight,
-            "n_worth_imitating": np.count_nonzero(self.best.weights()),
+            "n_worth_imitating": n_worth_imitating,
             "lead": self.best.lead(),
         }
         if self.best.episodes:
