@@ -3,11 +3,30 @@
 import atexit
 import os
 import pickle
+from functools import cache
 from typing import Any
 
 import numpy as np
 import torch as th
 import torch.distributed as dist
+
+
+@cache
+def _group() -> dist.ProcessGroup:
+    """A group that nothing else refers to, so that its threads can end before Python does.
+
+    Torch's own modules keep the default group alive. A thread of it that frees a tensor during shutdown aborts the process.
+    """
+    group = dist.new_group(backend="gloo")
+    assert isinstance(group, dist.ProcessGroup)
+    atexit.register(_leave)
+    return group
+
+
+def _leave() -> None:
+    _group.cache_clear()
+    if dist.is_initialized():  # the script may have destroyed its groups itself
+        dist.destroy_process_group()
 
 
 class Exchange:
@@ -16,7 +35,6 @@ class Exchange:
     def __init__(self) -> None:
         if int(os.environ.get("WORLD_SIZE", 1)) > 1 and dist.is_torchelastic_launched() and not dist.is_initialized():
             dist.init_process_group("gloo")
-            atexit.register(dist.destroy_process_group)
         joined = dist.is_available() and dist.is_initialized()
         self.rank, self.n_ranks = (dist.get_rank(), dist.get_world_size()) if joined else (0, 1)
         self.bytes_sent = 0
@@ -32,7 +50,7 @@ class Exchange:
         if self.n_ranks == 1:
             return rows
         everyone = np.empty((self.n_ranks, *rows.shape), rows.dtype)
-        dist.all_gather(list(th.from_numpy(everyone)), th.from_numpy(np.ascontiguousarray(rows)))
+        dist.all_gather(list(th.from_numpy(everyone)), th.from_numpy(np.ascontiguousarray(rows)), _group())
         self.bytes_sent += rows.nbytes
         return everyone.reshape(-1, *rows.shape[1:])
 

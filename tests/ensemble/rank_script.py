@@ -1,8 +1,11 @@
 """Run by test_exchange.py, alone and under torchrun."""
 
+import atexit
 import os
 import sys
+import weakref
 
+import torch.distributed as dist
 from stable_baselines3.common.callbacks import CheckpointCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
@@ -11,6 +14,22 @@ from sb3_selfimitation import SVGDEnsemble
 
 name, rank = sys.argv[1], int(os.environ.get("RANK", 0))
 SMALL = {"n_agents": 4, "n_steps": 64, "batch_size": 32, "n_epochs": 2, "seed": 0}
+used_groups, all_gather = weakref.WeakSet(), dist.all_gather
+
+
+def watched_all_gather(outputs, tensor, group=None):
+    used_groups.add(group or dist.group.WORLD)
+    all_gather(outputs, tensor, group)
+
+
+@atexit.register  # first, so that it runs last
+def fail_if_a_used_group_is_alive():
+    """Its threads would abort the process, but only now and then."""
+    if used_groups:
+        os._exit(3)
+
+
+dist.all_gather = watched_all_gather
 
 if name == "dies":
     model = SVGDEnsemble("MlpPolicy", "CartPole-v1", **SMALL).learn(256)
