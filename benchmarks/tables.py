@@ -51,6 +51,8 @@ FAIR_PPO = zoo(
     "normalize:dict(clip_reward=1e9)",
     "vec_env_wrapper:'benchmarks.tasks.EndAtTimeLimit'",
 )
+IMITATION_ALONE = ("redistribute:False", "imitation_coef:0.8")
+CONSTANT = zoo("si_ppo", *IMITATION_ALONE, "recipe:'paper'", "callback:'benchmarks.ablations.ConstantReward'")
 PAPER = zoo("si_ppo", conf="si_ppo_paper.yml")
 VERSUS = {"SIPPO": zoo("si_ppo"), "PPO": zoo("si_ppo", *PPO)}
 SUCCESS = ("n_envs:8", "n_steps:128", "batch_size:256", "n_epochs:4", "learning_rate:1e-3")
@@ -63,19 +65,20 @@ KERNELS = {
 TABLES = {
     "episodic": [
         *grid(named("Episodic", BUDGETS), {"SIPPO": zoo("si_ppo")}, 3),
+        *grid(named("Episodic", LIGHT), {"redistribution alone": zoo("si_ppo", "imitation_coef:0")}, 3),
         *grid(named("Episodic", LIGHT), {"fair PPO": FAIR_PPO}, 2),
         *grid(named("Episodic", HEAVY), {"fair PPO": FAIR_PPO}, 1),
         *grid(
             named("Episodic", LIGHT),
             {
-                "redistribution alone": zoo("si_ppo", "imitation_coef:0"),
-                "imitation alone": zoo("si_ppo", "redistribute:False", "imitation_coef:0.8"),
+                "imitation alone": zoo("si_ppo", *IMITATION_ALONE),
                 "authors' settings": PAPER,
                 "CEM": zoo("cem"),
                 "ES": zoo("es"),
             },
             2,
         ),
+        *grid(named("Episodic", LIGHT[:2]), {"constant reward": CONSTANT}, 2),
     ],
     "dense": grid(named("", LIGHT), {"PPO": VERSUS["PPO"]}, 2) + grid(named("", LIGHT[:2]), {"SIPPO": VERSUS["SIPPO"]}, 2),
     "masked": grid(

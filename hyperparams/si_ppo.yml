@@ -64,9 +64,11 @@ NoisyHalfCheetah-v5: *cheetah
 # A stroke pays off hundreds of steps later.
 Swimmer-v5: &swimmer
   <<: *mujoco
-  gamma: 0.9999
+  n_envs: 8
+  n_steps: 512 # with short rollouts, about half of the seeds settle on a small stroke
+  n_epochs: 10
+  gamma: 0.999
   gae_lambda: 0.99
-  policy_kwargs: dict(log_std_init=-0.5)
 EpisodicSwimmer-v5: *swimmer
 NoisySwimmer-v5: *swimmer
 
@@ -93,6 +95,11 @@ NoisyAnt-v5: *ant
 
 Humanoid-v5: &humanoid
   <<: *ant
+  n_envs: 32
+  learning_rate: lin_5e-4
+  gamma: 0.98
+  gae_lambda: 0.9
+  policy_kwargs: dict(log_std_init=-1, net_arch=[128, 128])
 EpisodicHumanoid-v5: *humanoid
 NoisyHumanoid-v5: *humanoid
 
