@@ -22,9 +22,13 @@ from sb3_selfimitation.imitation.rollout import Rollout
 from sb3_selfimitation.persistence import Location, append_state, atomic_write, read_state
 
 
+def _progress(model: BaseAlgorithm) -> float:
+    return min(1.0, model.num_timesteps / max(model._total_timesteps, 1))
+
+
 def current_value(schedule: float | Schedule, model: BaseAlgorithm) -> float:
     """The value of a constant or a schedule, at the model's step."""
-    return FloatSchedule(schedule)(max(0.0, 1 - model.num_timesteps / max(model._total_timesteps, 1)))
+    return FloatSchedule(schedule)(1 - _progress(model))
 
 
 class MixingCallback(BaseCallback):
@@ -80,7 +84,7 @@ class MixingCallback(BaseCallback):
             for index, (learner, coef) in enumerate(zip(learners, self._imitation_coefs(), strict=True)):
                 envs = slice(index * envs_each, (index + 1) * envs_each)
                 rollouts.append(whole.columns(envs))
-                signals = learner.process(rollouts[-1], buffer.gamma, buffer.gae_lambda, coef)
+                signals = learner.process(rollouts[-1], buffer.gamma, buffer.gae_lambda, coef, _progress(model))
                 if signals.advantages is not None:
                     buffer.advantages[:, envs] = signals.advantages
                 if signals.returns is not None:

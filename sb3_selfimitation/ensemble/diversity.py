@@ -77,7 +77,7 @@ class Diversity(Stateful):
             if now:  # so that, once it finds something, it imitates that and not what it has left behind
                 learner.best.drop_own_episodes()
             if now and not before:
-                learner.best.recent_returns = []
+                learner.best.recent_returns, learner.best.recent_lengths = [], []
 
     def repulsion_advantages(
         self, learners: Sequence[SelfImitation], rollouts: list[Rollout], temperature: float, exchange: Exchange

@@ -21,13 +21,14 @@ class BestEpisodes(Stateful):
     - One that is older than the recent window leaves, unless it is exceptional or a demonstration.
     """
 
-    saved = ("episodes", "expiries", "recent_returns", "n_seen", "guidance")
+    saved = ("episodes", "expiries", "recent_returns", "recent_lengths", "n_seen", "guidance")
 
     def __init__(self, capacity: int):
         self.capacity = capacity
         self.episodes: list[Episode] = []
         self.expiries: list[float] = []
         self.recent_returns: list[float] = []
+        self.recent_lengths: list[int] = []
         self.n_seen = 0
         self.guidance = 0.0  # from 0 to 1: how well the rewards tell each step what it earned
 
@@ -59,6 +60,7 @@ class BestEpisodes(Stateful):
         if not played:
             return
         self.recent_returns = (self.recent_returns + [episode.total_reward for episode in played])[-RECENT_EPISODES:]
+        self.recent_lengths = (self.recent_lengths + [episode.length for episode in played])[-RECENT_EPISODES:]
         self.n_seen += len(played)
         self._retire()
         for episode in played:
@@ -92,6 +94,10 @@ class BestEpisodes(Stateful):
         recent = self.recent_returns[-n_recent:]
         margin = weights @ self.returns - np.mean(recent)
         return float(margin / max(self._spread(recent), 0.01 * abs(margin), 1e-300))
+
+    def length_ratio(self) -> float:
+        """How many times as long as recent episodes the sampled ones are."""
+        return float(self.weights() @ [episode["length"] for episode in self.episodes] / np.mean(self.recent_lengths))
 
     def matched_share(self) -> float:
         """The share of recent episodes that are as good as the sampled ones."""

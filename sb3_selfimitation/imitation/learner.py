@@ -36,6 +36,8 @@ _LATEST_EPISODES = 16
 # Each pair is the two ends of a ramp. For scale, the best tenth of normally distributed returns leads by 1.8.
 _IMITATION_LEADS = 1.0, 2.5
 _CLONING_LEADS = 2.5, 5.0
+_LENGTH_RATIOS = 1.0, 1.1
+_SETTLING_PROGRESS = 0.4, 0.6
 _MATCHED_SHARES = 0.1, 0.3
 _TIED_SHARES = 0.5, 0.9
 _MAX_DISCRIMINATOR_SAMPLES = 1024
@@ -88,16 +90,20 @@ class SelfImitation(Stateful):
     def bytes_per_episode(self, n_envs: int) -> int:
         return self.storage_bytes // (self.best.capacity + n_envs)
 
-    def _need(self) -> float:
+    def _need(self, progress: float) -> float:
         """From 0 to 1: how much the policy has to gain from its best episodes.
 
         With a good reward at every step, a policy that keeps up with them would only be pulled toward its past.
+        But a discounted reward understates what an early end costs, and whole returns show it. That lesson waits for
+        the second half of training, because before a good behaviour is found, the longest episodes are the idle ones.
         """
         if self._as_published:
             return 1.0
         lagging = float(np.interp(self.best.lead(_LATEST_EPISODES), _IMITATION_LEADS, (0, 1)))
         unmatched = float(np.interp(self.best.matched_share(), _MATCHED_SHARES, (1, 0)))
-        return unmatched * max(lagging, 1 - self.best.guidance)
+        ending_early = float(np.interp(self.best.length_ratio(), _LENGTH_RATIOS, (0, 1)))
+        settling = float(np.interp(progress, _SETTLING_PROGRESS, (0, 1)))
+        return unmatched * max(lagging, 1 - self.best.guidance, ending_early * settling)
 
     def cloning_strength(self) -> float:
         """From 0 to 1: how exceptional the best episodes are. A discriminator alone is slow to lock in a rare success."""
@@ -124,12 +130,13 @@ class SelfImitation(Stateful):
         metrics["reward_mean"] = float(rewards.mean())
         return rewards
 
-    def process(self, rollout: Rollout, gamma: float, gae_lambda: float, imitation_coef: float) -> Signals:
+    def process(self, rollout: Rollout, gamma: float, gae_lambda: float, imitation_coef: float, progress: float) -> Signals:
+        """:param progress: The share of the training that is done"""
         played = self.assembler.add(rollout, self.bytes_per_episode(len(rollout.starts)))
         self.latest_returns = [episode.total_reward for episode in played]
         self.best.add(played)
         n_worth_imitating = np.count_nonzero(self.best.weights())
-        weight = imitation_coef * self._need() if n_worth_imitating else 0.0
+        weight = imitation_coef * self._need(progress) if n_worth_imitating else 0.0
         novelty_weight = self.explore * _NOVELTY_WEIGHT * float(np.interp(self.best.tied_share(), _TIED_SHARES, (0, 1)))
         metrics: dict[str, Any] = {
             "weight": weight,

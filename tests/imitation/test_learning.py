@@ -3,7 +3,7 @@ import pytest
 from gymnasium import spaces
 from stable_baselines3 import A2C, PPO
 from stable_baselines3.common.env_util import make_vec_env
-from tasks import FAST, Counter, Drift, Lock, Random, mean_return, weights
+from tasks import FAST, Counter, Drift, Lock, Random, Watch, mean_return, weights
 
 from sb3_selfimitation import SIPPO, SelfImitationCallback
 from sb3_selfimitation.functional.logits import sigmoid
@@ -42,6 +42,20 @@ def test_ties_are_not_imitated(payout):
     model = run()
     assert model.logger.name_to_value.get("self_imitation/n_worth_imitating") == 0
     np.testing.assert_array_equal(weights(model), weights(run(imitation_coef=0, redistribute=False)))
+
+
+@pytest.mark.parametrize(("lengths", "late_weight"), [([10, 20, 30], 0.3), ([20], 0.0)])
+def test_late_in_training_longer_episodes_are_imitated_even_under_a_dense_reward(lengths, late_weight):
+    class Varied(Counter):
+        def reset(self, **kwargs):
+            self.length = rng.choice(lengths)
+            return super().reset(**kwargs)
+
+    rng, logged = np.random.default_rng(0), []
+    watch = Watch(rollout_end=lambda callback: logged.append(callback.logger.name_to_value["self_imitation/weight"]))
+    SIPPO("MlpPolicy", Varied(reward=lambda *_: rng.uniform(0.5, 1.5)), **FAST | {"n_steps": 128}).learn(128 * 30, watch)
+    assert np.mean(logged[3:12]) < 0.05
+    assert np.mean(logged[18:]) == pytest.approx(late_weight, abs=0.05)
 
 
 def test_the_published_recipe_imitates_at_a_fixed_weight_even_ties():
