@@ -27,6 +27,11 @@ def grid(tasks: Mapping[str, float], methods: Mapping[str, tuple[str, ...]], n_s
     ]
 
 
+def on_defaults(shared: tuple[str, ...], methods: Mapping[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
+    """Methods that start from the class's defaults, and not from the shipped YAML."""
+    return {name: zoo("si_ppo", *shared, *params, conf=DEFAULTS) for name, params in methods.items()}
+
+
 def named(form: str, tasks: Iterable[str]) -> dict[str, float]:
     return {f"{form}{task}-v5": BUDGETS[task] for task in tasks}
 
@@ -43,19 +48,20 @@ LIGHT, HEAVY = list(BUDGETS)[:4], list(BUDGETS)[4:]
 DEFAULTS = "benchmarks/defaults.yml"
 # SIPPO with both parts off makes PPO's update, as the tests show, in a fraction of the time.
 PPO = ("imitation_coef:0", "redistribute:False")
-FAIR_PPO = zoo(
-    "si_ppo",
+FAIR = (
     *PPO,
     "gamma:1.0",
     "gae_lambda:0.99",
     "normalize:dict(clip_reward=1e9)",
     "vec_env_wrapper:'benchmarks.tasks.EndAtTimeLimit'",
 )
+FAIR_PPO = zoo("si_ppo", *FAIR)
 IMITATION_ALONE = ("redistribute:False", "imitation_coef:0.8")
 CONSTANT = zoo("si_ppo", *IMITATION_ALONE, "recipe:'paper'", "callback:'benchmarks.ablations.ConstantReward'")
 PAPER = zoo("si_ppo", conf="si_ppo_paper.yml")
 VERSUS = {"SIPPO": zoo("si_ppo"), "PPO": zoo("si_ppo", *PPO)}
-SUCCESS = ("n_envs:8", "n_steps:128", "batch_size:256", "n_epochs:4", "learning_rate:1e-3")
+SMALL_TASK = ("n_envs:8", "n_steps:256", "batch_size:128", "normalize:True")
+GRIDWORLD = ("n_envs:8", "n_steps:128", "batch_size:256", "n_epochs:4", "learning_rate:1e-3", "ent_coef:0.01")
 KERNELS = {
     "JS": zoo("si_ensemble"),
     "independent": zoo("si_ensemble", "kernel:'independent'"),
@@ -86,17 +92,18 @@ TABLES = {
         {f"{name}, {p}": (*method, "--env-kwargs", f"mask_prob:{p}") for p in (0.9, 0.5) for name, method in VERSUS.items()},
         2,
     ),
-    "paper": grid({"EpisodicHopper-v5": 5e6, "EpisodicSwimmer-v5": 5e6}, {"authors' settings": PAPER}, 2),
+    "paper": grid({"EpisodicHopper-v5": 5e6, "EpisodicSwimmer-v5": 5e6}, {"authors' settings": PAPER}, 1),
     "ordinary": grid(
         {"CartPole-v1": 6e4, "MountainCarContinuous-v0": 1e5, "Pendulum-v1": 1.5e5, "Hopper-v5": 3e5},
-        {"SIPPO": zoo("si_ppo", "normalize:True", conf=DEFAULTS), "PPO": zoo("si_ppo", "normalize:True", *PPO, conf=DEFAULTS)}
-        | {"random": zoo("si_ppo", "learning_rate:0.0", "n_epochs:1", *PPO, conf=DEFAULTS)},
+        on_defaults(("normalize:True",), {"SIPPO": (), "PPO": PPO, "random": ("learning_rate:0.0", "n_epochs:1", *PPO)}),
         3,
     ),
-    "success": grid(
-        {"Reach-v0": 6e5, "DoorKey-v0": 6e5},
-        {"SIPPO": zoo("si_ppo", *SUCCESS, conf=DEFAULTS), "PPO": zoo("si_ppo", *SUCCESS, *PPO, conf=DEFAULTS)},
-        3,
+    "success": grid({"Reach-v0": 4e5}, on_defaults(SMALL_TASK, {"SIPPO": (), "PPO": PPO}), 3)
+    + grid({"DoorKey-v0": 1e6}, on_defaults(GRIDWORLD, {"SIPPO": (), "PPO": PPO}), 3),
+    "nonadditive": grid(
+        dict.fromkeys(["FinalFlag-v0", "BestMoment-v0", "WorstMoment-v0", "NoisyReturn-v0"], 2e5),
+        on_defaults(SMALL_TASK, {"SIPPO": (), "imitation alone": IMITATION_ALONE, "PPO": PPO, "fair PPO": FAIR}),
+        2,
     ),
     "maze": grid(
         {"DeceptiveMaze-v0": 1.2e6},
