@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.run import RESULTS, ROOT
-from benchmarks.tables import TABLES
+from benchmarks.tables import LIGHT, POSTER, TABLES
 from sb3_selfimitation.plots import plot_curves
 
 DOCS = ROOT / "docs"
@@ -50,6 +50,15 @@ def learning_table(name: str, results: pd.DataFrame) -> str:
     return markdown(rows)
 
 
+def shares_table(results: pd.DataFrame) -> str:
+    """Each method's score over the published one, for the methods that ran on all four light tasks."""
+    scores = results.pivot_table("score", "method", "task", sort=False)
+    shares = pd.DataFrame({task: scores[f"Episodic{task}-v5"] / POSTER[task] for task in LIGHT}).dropna()
+    shares["Mean"] = shares.mean(axis="columns")
+    ranked = shares.sort_values("Mean", ascending=False).iterrows()
+    return markdown([["Method", *shares.columns], *([str(method), *map("{:.2f}".format, row)] for method, row in ranked)])
+
+
 def speed_table(results: pd.DataFrame) -> str:
     """The ratio is to the faster PPO of each task."""
     ppo = results[results["name"].isin(["ppo", "PPO", "PPO, subprocesses"])].groupby("task")["rate"].max()
@@ -84,6 +93,7 @@ def main() -> None:
             tables[name] = learning_table(name, results)
             if name == "episodic":
                 draw(name, results)
+                tables["shares"] = shares_table(results)
     for setting, results in pd.read_csv(RESULTS / "speed.csv").groupby("setting"):
         tables[f"speed-{setting}"] = speed_table(results)
     for page in (DOCS / "results.md", DOCS / "speed.md"):

@@ -44,6 +44,8 @@ BUDGETS = {
     "Humanoid": 2.5e6,
     "HumanoidStandup": 2.5e6,
 }
+# The scores of Gangwani, Liu and Peng (2019).
+POSTER = {"Hopper": 2618, "Walker2d": 2996, "Swimmer": 173, "InvertedDoublePendulum": 8668}
 LIGHT, HEAVY = list(BUDGETS)[:4], list(BUDGETS)[4:]
 DEFAULTS = "benchmarks/defaults.yml"
 # SIPPO with both parts off makes PPO's update, as the tests show, in a fraction of the time.
