@@ -4,8 +4,6 @@ import numpy as np
 
 from sb3_selfimitation.state import Stateful
 
-POOL = 1.0
-
 
 class RelevanceRegression(Stateful):
     """Each weight has a Gaussian prior, whose variance and the noise's are set by MacKay's evidence updates.
@@ -43,9 +41,7 @@ class RelevanceRegression(Stateful):
             dual = precision @ targets
             weights = self.prior * (dual @ inputs)
             determined = np.maximum(np.einsum("ij,ij->j", scaled, precision @ scaled), 0)
-            refined = (weights**2 + POOL * self._group_mean(weights**2)) / (
-                determined + POOL * self._group_mean(determined) + 1e-30
-            )
+            refined = (weights**2 + self._group_mean(weights**2)) / (determined + self._group_mean(determined) + 1e-30)
             self.prior = np.clip(refined, 1e-8 * full, 100 * full)
             self.noise = max(float(self.noise * (dual @ dual) / np.trace(precision)), 1e-7)
         return weights * size
