@@ -174,6 +174,6 @@ class SelfImitation(Stateful):
             self.novelty.visit(*(array.reshape(rewards.size, -1) for array in (steps.states, steps.next_states)))
             mixed += novelty_weight * (self.exploration_stream.advantages(rewards, states, next_states, rollout) - mixed)
             metrics |= {"novelty": float(rewards.mean()), "novelty_weight": novelty_weight}
-        # For algorithms that do not normalise advantages: small weights keep the size that they had.
-        env_share = (1 - weight) * (1 - novelty_weight)
+        # For algorithms that do not normalise advantages: they keep their size, unless the rewards say too little to set one.
+        env_share = (1 - weight * (1 - self.best.guidance)) * (1 - novelty_weight)
         return Signals(mixed * (env_share * scale + 1 - env_share), returns, metrics)

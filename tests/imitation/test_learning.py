@@ -58,6 +58,20 @@ def test_late_in_training_longer_episodes_are_imitated_even_under_a_dense_reward
     assert np.mean(logged[18:]) == pytest.approx(late_weight, abs=0.05)
 
 
+def test_imitation_keeps_the_size_of_a_dense_reward_s_advantages():
+    def sizes(imitation_coef):
+        rng, found = np.random.default_rng(0), []
+        env = Counter(reward=lambda episode, _: 100 * rng.uniform(0.5, 1.5) * (10 if episode == 3 else 1))
+        watch = Watch(rollout_end=lambda callback: found.append(callback.model.rollout_buffer.advantages.std()))
+        model = SIPPO("MlpPolicy", env, imitation_coef=imitation_coef, learning_rate=0.0, **FAST | {"n_steps": 256})
+        logged = model.learn(1024, watch, log_interval=None).logger.name_to_value
+        return found[-1], logged["self_imitation/weight"]
+
+    (plain, _), (mixed, weight) = sizes(0.0), sizes(1.0)
+    assert weight == 1
+    assert 0.5 < mixed / plain < 2
+
+
 def test_the_published_recipe_imitates_at_a_fixed_weight_even_ties():
     model = SIPPO("MlpPolicy", Counter(reward=lambda *_: 1.0), recipe="paper", imitation_coef=0.8, redistribute=False, **FAST)
     logged = model.learn(64, log_interval=None).logger.name_to_value
