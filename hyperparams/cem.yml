@@ -1,7 +1,17 @@
 # Each env plays one candidate at a time, so envs beyond those still playing spend steps that are not scored.
-default:
+default: &default
   policy: LinearPolicy
   n_timesteps: 1_000_000
   normalize: dict(norm_obs=True, norm_reward=False)
   n_envs: 4
   pop_size: 16
+
+# Where a fall ends the episode, candidates are cheap and their scores noisy.
+Hopper-v5: &falling
+  <<: *default
+  pop_size: 64
+EpisodicHopper-v5: *falling
+Walker2d-v5: *falling
+EpisodicWalker2d-v5: *falling
+InvertedDoublePendulum-v5: *falling
+EpisodicInvertedDoublePendulum-v5: *falling

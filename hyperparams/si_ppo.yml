@@ -103,6 +103,11 @@ Humanoid-v5: &humanoid
 EpisodicHumanoid-v5: *humanoid
 NoisyHumanoid-v5: *humanoid
 
-HumanoidStandup-v5: *humanoid
-EpisodicHumanoidStandup-v5: *humanoid
-NoisyHumanoidStandup-v5: *humanoid
+# It takes violent noise to get beyond sitting up, which scores about 156,000.
+HumanoidStandup-v5: &standup
+  <<: *humanoid
+  gamma: 0.99
+  ent_coef: 0.002
+  policy_kwargs: dict(log_std_init=0, net_arch=[128, 128])
+EpisodicHumanoidStandup-v5: *standup
+NoisyHumanoidStandup-v5: *standup
