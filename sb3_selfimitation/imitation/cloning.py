@@ -10,7 +10,7 @@ from sb3_selfimitation.functional.observations import map_obs, take
 from sb3_selfimitation.imitation.learner import SelfImitation
 from sb3_selfimitation.imitation.normalization import Normalization
 
-_SHARE = 0.25  # of the samples in a PPO update
+_SHARE = 0.5  # of the samples in a PPO update
 
 
 def clone_best_episodes(
@@ -46,5 +46,9 @@ def clone_best_episodes(
     batch = Batch(rows, inputs, targets, log_probs, values=zeros, advantages=zeros + 1, returns=zeros)
     settings = Settings(ppo.n_epochs, ppo.batch_size, ppo.clip_range * strengths[:, None], ppo.max_grad_norm)
     order = np.random.default_rng(0)  # the samples are random already, and no agent's generator depends on another's
+    # A few episodes are easy to fit. The noise would shrink to match, and leave too little to improve on them.
+    log_stds = [(policy.log_std, policy.log_std.data.clone()) for policy in networks.policies if hasattr(policy, "log_std")]
     update(networks, batch, settings, order.permutation, active=strengths > 0)
+    for log_std, before in log_stds:
+        log_std.data.copy_(before)
     return float(strengths.mean())

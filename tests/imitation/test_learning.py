@@ -6,9 +6,12 @@ from stable_baselines3.common.env_util import make_vec_env
 from tasks import FAST, Counter, Drift, Lock, Random, Watch, mean_return, weights
 
 from sb3_selfimitation import SIPPO, SelfImitationCallback
+from sb3_selfimitation.engine.update import Settings
 from sb3_selfimitation.functional.logits import sigmoid
+from sb3_selfimitation.imitation.cloning import clone_best_episodes
 from sb3_selfimitation.imitation.discriminator import Discriminator
 from sb3_selfimitation.imitation.features import Encoder, Moments
+from sb3_selfimitation.imitation.normalization import Normalization
 from sb3_selfimitation.imitation.novelty import ARCHIVE_SIZE, Novelty
 from sb3_selfimitation.imitation.rollout import Rollout
 from sb3_selfimitation.imitation.streams import Stream
@@ -24,6 +27,18 @@ def test_a_demonstration_solves_a_task_that_ppo_cannot():
     demonstrate(ours, Lock())
     assert mean_return(ours.learn(12_000)) > 0.8
     assert mean_return(SIPPO("MlpPolicy", Lock(), imitation_coef=0, redistribute=False, **kwargs).learn(12_000)) == 0
+
+
+@pytest.mark.parametrize("use_sde", [False, True])
+def test_cloning_moves_the_actions_and_keeps_their_noise(use_sde):
+    model = SIPPO("MlpPolicy", Drift(reward=lambda *_: 0.0), use_sde=use_sde, n_steps=256, seed=0)
+    states = np.random.default_rng(0).normal(size=(50, 3))
+    model.add_demonstration(states, np.full((50, *model.action_space.shape), 0.8), np.ones(50))
+    model.learn(256)
+    noise, before = model.policy.log_std.tolist(), model.predict(states, deterministic=True)[0].mean()
+    clone_best_episodes(model._networks(), [model.imitation], Normalization(model.env), Settings(10, 64, 0.2, 0.5), 256)
+    assert model.predict(states, deterministic=True)[0].mean() > before + 0.02
+    assert model.policy.log_std.tolist() == noise
 
 
 @pytest.mark.parametrize(("algorithm", "kwargs"), [(PPO, {"n_steps": 64, "n_epochs": 4}), (A2C, {})])
