@@ -75,13 +75,18 @@ def draw(name: str, results: pd.DataFrame) -> None:
     n_columns = min(len(tasks), 2 if len(tasks) == 4 else 3)
     n_rows = -(-len(tasks) // n_columns)
     picture = plt.figure(figsize=(4.6 * n_columns, 3.2 * n_rows), layout="constrained")
+    colors = {method: f"C{index}" for index, method in enumerate(results["method"].unique())}
     for index, ((task, steps), of_task) in enumerate(tasks):
         curves = {}
         for method, runs in of_task.groupby("method", sort=False):
             values = [np.array(curve.split(), float) for curve in runs["curve"]]
             curves[method] = [(np.linspace(0, steps, len(run) + 1)[1:], run) for run in values]
         axes = picture.add_subplot(n_rows, n_columns, index + 1, title=task)
+        axes.set_prop_cycle(color=[colors[method] for method in curves])
         plot_curves(axes, curves)
+        axes.legend().remove()
+    lines = [plt.Line2D([], [], color=color, label=method) for method, color in colors.items()]
+    picture.legend(handles=lines, loc="outside lower center", ncols=len(lines), frameon=False)
     picture.savefig(DOCS / "images" / f"{name}.png", dpi=80)
 
 
