@@ -10,6 +10,7 @@ import re
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+from matplotlib.colors import TABLEAU_COLORS
 
 from benchmarks.run import RESULTS, ROOT
 from benchmarks.tables import LIGHT, POSTER, TABLES
@@ -75,7 +76,7 @@ def draw(name: str, results: pd.DataFrame) -> None:
     n_columns = min(len(tasks), 2 if len(tasks) == 4 else 3)
     n_rows = -(-len(tasks) // n_columns)
     picture = plt.figure(figsize=(4.6 * n_columns, 3.2 * n_rows), layout="constrained")
-    colors = {method: f"C{index}" for index, method in enumerate(results["method"].unique())}
+    colors = dict(zip(results["method"].unique(), TABLEAU_COLORS, strict=False))
     for index, ((task, steps), of_task) in enumerate(tasks):
         curves = {}
         for method, runs in of_task.groupby("method", sort=False):

@@ -10,7 +10,8 @@ from sb3_selfimitation.functional.observations import map_obs, take
 from sb3_selfimitation.imitation.learner import SelfImitation
 from sb3_selfimitation.imitation.normalization import Normalization
 
-_SHARE = 0.5  # of the samples in a PPO update
+_SHARE = 0.25  # of the samples in a PPO update
+_EXTRA_PASSES = 3  # over those samples, where the rewards say nothing about single steps
 
 
 def clone_best_episodes(
@@ -46,9 +47,14 @@ def clone_best_episodes(
     batch = Batch(rows, inputs, targets, log_probs, values=zeros, advantages=zeros + 1, returns=zeros)
     settings = Settings(ppo.n_epochs, ppo.batch_size, ppo.clip_range * strengths[:, None], ppo.max_grad_norm)
     order = np.random.default_rng(0)  # the samples are random already, and no agent's generator depends on another's
-    # A few episodes are easy to fit. The noise would shrink to match, and leave too little to improve on them.
+    # A close fit to a few episodes leaves too little noise to improve on them. So a Gaussian's noise is put back,
+    # and other policies, whose noise is no parameter of its own, get only one pass.
     log_stds = [(policy.log_std, policy.log_std.data.clone()) for policy in networks.policies if hasattr(policy, "log_std")]
-    update(networks, batch, settings, order.permutation, active=strengths > 0)
+    n_passes = (strengths > 0).astype(int)
+    if log_stds:
+        n_passes[active] += [round(_EXTRA_PASSES * (1 - learner.best.guidance)) for learner in cloners]
+    for done in range(n_passes.max()):
+        update(networks, batch, settings, order.permutation, active=n_passes > done)
     for log_std, before in log_stds:
         log_std.data.copy_(before)
     return float(strengths.mean())
