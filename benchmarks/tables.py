@@ -72,8 +72,10 @@ KERNELS = {
 
 TABLES = {
     "episodic": [
-        *grid(named("Episodic", BUDGETS), {"SIPPO": zoo("si_ppo")}, 3),
-        *grid(named("Episodic", LIGHT), {"redistribution alone": zoo("si_ppo", "imitation_coef:0")}, 3),
+        *grid(
+            named("Episodic", LIGHT), {"SIPPO": zoo("si_ppo"), "redistribution alone": zoo("si_ppo", "imitation_coef:0")}, 6
+        ),
+        *grid(named("Episodic", HEAVY), {"SIPPO": zoo("si_ppo")}, 3),
         *grid(named("Episodic", LIGHT), {"fair PPO": FAIR_PPO}, 2),
         *grid(named("Episodic", HEAVY), {"fair PPO": FAIR_PPO}, 1),
         *grid(
