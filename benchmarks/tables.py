@@ -102,7 +102,7 @@ TABLES = {
         on_defaults(("normalize:True",), {"SIPPO": (), "PPO": PPO, "random": ("learning_rate:0.0", "n_epochs:1", *PPO)}),
         3,
     ),
-    "success": grid({"Reach-v0": 4e5}, on_defaults(SMALL_TASK, {"SIPPO": (), "PPO": PPO}), 5)
+    "success": grid({"Reach-v0": 4e5}, on_defaults(SMALL_TASK, {"SIPPO": (), "PPO": PPO}), 10)
     + grid({"DoorKey-v0": 1e6}, on_defaults(GRIDWORLD, {"SIPPO": (), "PPO": PPO}), 5),
     "nonadditive": grid(
         dict.fromkeys(["FinalFlag-v0", "BestMoment-v0", "WorstMoment-v0", "NoisyReturn-v0"], 2e5),
