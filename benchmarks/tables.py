@@ -62,6 +62,7 @@ IMITATION_ALONE = ("redistribute:False", "imitation_coef:0.8")
 CONSTANT = zoo("si_ppo", *IMITATION_ALONE, "recipe:'paper'", "callback:'benchmarks.ablations.ConstantReward'")
 PAPER = zoo("si_ppo", conf="si_ppo_paper.yml")
 VERSUS = {"SIPPO": zoo("si_ppo"), "PPO": zoo("si_ppo", *PPO)}
+ORDINARY = on_defaults(("normalize:True",), {"SIPPO": (), "PPO": PPO, "random": ("learning_rate:0.0", "n_epochs:1", *PPO)})
 SMALL_TASK = ("n_envs:8", "n_steps:256", "batch_size:128", "normalize:True")
 GRIDWORLD = ("n_envs:8", "n_steps:128", "batch_size:256", "n_epochs:4", "learning_rate:1e-3", "ent_coef:0.01")
 KERNELS = {
@@ -97,11 +98,8 @@ TABLES = {
         2,
     ),
     "paper": grid({"EpisodicHopper-v5": 5e6, "EpisodicSwimmer-v5": 5e6}, {"authors' settings": PAPER}, 1),
-    "ordinary": grid(
-        {"CartPole-v1": 6e4, "MountainCarContinuous-v0": 1e5, "Pendulum-v1": 1.5e5, "Hopper-v5": 3e5},
-        on_defaults(("normalize:True",), {"SIPPO": (), "PPO": PPO, "random": ("learning_rate:0.0", "n_epochs:1", *PPO)}),
-        3,
-    ),
+    "ordinary": grid({"CartPole-v1": 6e4, "Pendulum-v1": 1.5e5, "Hopper-v5": 3e5}, ORDINARY, 3)
+    + grid({"MountainCarContinuous-v0": 1e5}, ORDINARY, 10),
     "success": grid({"Reach-v0": 4e5}, on_defaults(SMALL_TASK, {"SIPPO": (), "PPO": PPO}), 10)
     + grid({"DoorKey-v0": 1e6}, on_defaults(GRIDWORLD, {"SIPPO": (), "PPO": PPO}), 5),
     "nonadditive": grid(
@@ -117,7 +115,8 @@ TABLES = {
             "aids without kernel": zoo("si_ensemble", "kernel:'independent'", "explore:True"),
         },
         10,
-    ),
+    )
+    + grid({"DeceptiveMaze-v0": 2e6}, {"JS": KERNELS["JS"]}, 10),
     "layouts": grid(
         {"HookMaze-v0": 2e6, "ZigzagMaze-v0": 2e6},
         {name: zoo("si_ensemble", "n_envs:8", f"kernel:'{name.lower()}'", conf=DEFAULTS) for name in ("JS", "independent")},
