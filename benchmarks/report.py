@@ -24,9 +24,11 @@ def figure(value: float) -> str:
 
 
 def spread(values: pd.Series) -> str:
-    """The mean, the range over seeds, and their number."""
+    """The mean, the range over seeds, and their number. A seed that never got there leaves only a median."""
     if len(values) == 1:
         return f"{figure(values.mean())} (n=1)"
+    if np.isinf(values).any():
+        return f"median {figure(values.median())} ({figure(values.min())} to never, n={len(values)})"
     return f"{figure(values.mean())} ({figure(values.min())} to {figure(values.max())}, n={len(values)})"
 
 

@@ -8,7 +8,7 @@ default: &default
 
 DeceptiveMaze-v0:
   <<: *default
-  n_timesteps: 1_200_000
+  n_timesteps: 2_000_000
   n_envs: 32
   n_steps: 256
   batch_size: 256
