@@ -117,11 +117,15 @@ TABLES = {
         10,
     )
     + grid({"DeceptiveMaze-v0": 2e6}, {"JS": KERNELS["JS"]}, 10),
-    "layouts": grid(
-        {"HookMaze-v0": 2e6, "ZigzagMaze-v0": 2e6},
-        {name: zoo("si_ensemble", "n_envs:8", f"kernel:'{name.lower()}'", conf=DEFAULTS) for name in ("JS", "independent")},
-        2,
-    ),
+    "layouts": [
+        *grid({"HookMaze-v0": 2e6}, {"JS": zoo("si_ensemble", "n_envs:8", conf=DEFAULTS)}, 6),
+        *grid({"ZigzagMaze-v0": 2e6}, {"JS": zoo("si_ensemble", "n_envs:8", conf=DEFAULTS)}, 2),
+        *grid(
+            {"HookMaze-v0": 2e6, "ZigzagMaze-v0": 2e6},
+            {"independent": zoo("si_ensemble", "n_envs:8", "kernel:'independent'", conf=DEFAULTS)},
+            2,
+        ),
+    ],
     "sparse": grid({"SparseHopper-v5": 3e6, "SparseHalfCheetah-v5": 2e6}, KERNELS, 3)
     + grid({"SparseAnt-v5": 1e6}, {name: KERNELS[name] for name in ("JS", "independent")}, 2),
 }
