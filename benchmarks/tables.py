@@ -65,6 +65,7 @@ VERSUS = {"SIPPO": zoo("si_ppo"), "PPO": zoo("si_ppo", *PPO)}
 ORDINARY = on_defaults(("normalize:True",), {"SIPPO": (), "PPO": PPO, "random": ("learning_rate:0.0", "n_epochs:1", *PPO)})
 SMALL_TASK = ("n_envs:8", "n_steps:256", "batch_size:128", "normalize:True")
 GRIDWORLD = ("n_envs:8", "n_steps:128", "batch_size:256", "n_epochs:4", "learning_rate:1e-3", "ent_coef:0.01")
+UNTUNED = zoo("si_ensemble", "n_envs:8", conf=DEFAULTS)
 KERNELS = {
     "JS": zoo("si_ensemble"),
     "independent": zoo("si_ensemble", "kernel:'independent'"),
@@ -118,13 +119,9 @@ TABLES = {
     )
     + grid({"DeceptiveMaze-v0": 2e6}, {"JS": KERNELS["JS"]}, 10),
     "layouts": [
-        *grid({"HookMaze-v0": 2e6}, {"JS": zoo("si_ensemble", "n_envs:8", conf=DEFAULTS)}, 6),
-        *grid({"ZigzagMaze-v0": 2e6}, {"JS": zoo("si_ensemble", "n_envs:8", conf=DEFAULTS)}, 2),
-        *grid(
-            {"HookMaze-v0": 2e6, "ZigzagMaze-v0": 2e6},
-            {"independent": zoo("si_ensemble", "n_envs:8", "kernel:'independent'", conf=DEFAULTS)},
-            2,
-        ),
+        *grid({"HookMaze-v0": 2e6}, {"JS": UNTUNED}, 6),
+        *grid({"ZigzagMaze-v0": 2e6}, {"JS": UNTUNED}, 2),
+        *grid({"HookMaze-v0": 2e6, "ZigzagMaze-v0": 2e6}, {"independent": (*UNTUNED, "kernel:'independent'")}, 2),
     ],
     "sparse": grid({"SparseHopper-v5": 3e6, "SparseHalfCheetah-v5": 2e6}, KERNELS, 3)
     + grid({"SparseAnt-v5": 1e6}, {name: KERNELS[name] for name in ("JS", "independent")}, 2),
