@@ -86,7 +86,8 @@ def test_checkpoints_resuming_and_the_best_model(zoo, algo):
     assert second._n_updates > first._n_updates
     assert "Episode Reward" in zoo("enjoy", f"--algo {algo} --env EpisodicHopper-v5 -f logs --no-render --load-best -n 1000")
     if algo == "si_ppo":
-        assert second.imitation.best.n_seen > first.imitation.best.n_seen
+        before, after = ({episode["total_reward"] for episode in model.best_episodes} for model in (first, second))
+        assert max(before) in after != before
         with pytest.raises(ValueError, match=r"imitaton_coef.*imitation_coef"):
             zoo("train", f"-i {folder}/EpisodicHopper-v5.zip {train} imitaton_coef:0.1")
 
