@@ -6,6 +6,7 @@ Each table goes between the lines ``<!-- name -->`` and ``<!-- /name -->``.
 """
 
 import re
+from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -24,16 +25,21 @@ def figure(value: float) -> str:
 
 
 def spread(values: pd.Series) -> str:
-    """The mean, the range over seeds, and their number. A seed that never got there leaves only a median."""
+    """The mean, the range over seeds, and their number."""
     if len(values) == 1:
         return f"{figure(values.mean())} (n=1)"
-    if np.isinf(values).any():
-        return f"median {figure(values.median())} ({figure(values.min())} to never, n={len(values)})"
     return f"{figure(values.mean())} ({figure(values.min())} to {figure(values.max())}, n={len(values)})"
 
 
 def markdown(rows: list[list[str]]) -> str:
     return "\n".join("| " + " | ".join(row) + " |" for row in [rows[0], ["---"] * len(rows[0]), *rows[1:]])
+
+
+def fill_tables(page: Path, tables: dict[str, str]) -> None:
+    text = page.read_text()
+    for name, table in tables.items():
+        text = re.sub(f"(<!-- {name} -->\n).*?(<!-- /{name} -->)", rf"\g<1>{table}\n\g<2>", text, flags=re.DOTALL)
+    page.write_text(text)
 
 
 def in_order(name: str, results: pd.DataFrame) -> pd.DataFrame:
@@ -42,7 +48,7 @@ def in_order(name: str, results: pd.DataFrame) -> pd.DataFrame:
 
 
 def learning_table(name: str, results: pd.DataFrame) -> str:
-    columns = {"score": "Return", "forward_return": "Forward reward", "steps_to_90": "Steps to 90% success"}
+    columns = {"score": "Return", "forward_return": "Forward reward"}
     columns = {column: title for column, title in columns.items() if column in results}
     counts = {"maze": ("Seeds at 1500 or more", "score >= 1500"), "sparse": ("Seeds that cross", "crossed >= 0.5")}.get(name)
     rows = [["Task", "Steps", "Method", *columns.values(), *(counts[:1] if counts else ())]]
@@ -105,10 +111,7 @@ def main() -> None:
     for setting, results in pd.read_csv(RESULTS / "speed.csv").groupby("setting"):
         tables[f"speed-{setting}"] = speed_table(results)
     for page in (DOCS / "results.md", DOCS / "speed.md"):
-        text = page.read_text()
-        for name, table in tables.items():
-            text = re.sub(f"(<!-- {name} -->\n).*?(<!-- /{name} -->)", rf"\g<1>{table}\n\g<2>", text, flags=re.DOTALL)
-        page.write_text(text)
+        fill_tables(page, tables)
 
 
 if __name__ == "__main__":

@@ -75,9 +75,6 @@ def measure(run: Run) -> dict[str, float | str]:
         )
     recent = episodes["score"].rolling(100, min_periods=1).mean()
     curve = np.interp(np.linspace(0, run.steps, N_CURVE_POINTS + 1)[1:], episodes["steps"], recent)
-    succeeding = episodes["steps"][(episodes["r"] > 0).rolling(100).mean() >= 0.9]
-    if run.task in ("Reach-v0", "DoorKey-v0"):
-        scores["steps_to_90"] = succeeding.min() if len(succeeding) else np.inf
     return {name: f"{value:.6g}" for name, value in scores.items()} | {
         "seconds": seconds,
         "curve": " ".join(f"{y:.4g}" for y in curve),

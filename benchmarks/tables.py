@@ -27,11 +27,6 @@ def grid(tasks: Mapping[str, float], methods: Mapping[str, tuple[str, ...]], n_s
     ]
 
 
-def on_defaults(shared: tuple[str, ...], methods: Mapping[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
-    """Methods that start from the class's defaults, and not from the shipped YAML."""
-    return {name: zoo("si_ppo", *shared, *params, conf=DEFAULTS) for name, params in methods.items()}
-
-
 def named(form: str, tasks: Iterable[str]) -> dict[str, float]:
     return {f"{form}{task}-v5": BUDGETS[task] for task in tasks}
 
@@ -62,9 +57,6 @@ IMITATION_ALONE = ("redistribute:False", "imitation_coef:0.8")
 CONSTANT = zoo("si_ppo", *IMITATION_ALONE, "recipe:'paper'", "callback:'benchmarks.ablations.ConstantReward'")
 PAPER = zoo("si_ppo", conf="si_ppo_paper.yml")
 VERSUS = {"SIPPO": zoo("si_ppo"), "PPO": zoo("si_ppo", *PPO)}
-ORDINARY = on_defaults(("normalize:True",), {"SIPPO": (), "PPO": PPO, "random": ("learning_rate:0.0", "n_epochs:1", *PPO)})
-SMALL_TASK = ("n_envs:8", "n_steps:256", "batch_size:128", "normalize:True")
-GRIDWORLD = ("n_envs:8", "n_steps:128", "batch_size:256", "n_epochs:4", "learning_rate:1e-3", "ent_coef:0.01")
 UNTUNED = zoo("si_ensemble", "n_envs:8", conf=DEFAULTS)
 KERNELS = {
     "JS": zoo("si_ensemble"),
@@ -99,15 +91,6 @@ TABLES = {
         2,
     ),
     "paper": grid({"EpisodicHopper-v5": 5e6, "EpisodicSwimmer-v5": 5e6}, {"authors' settings": PAPER}, 1),
-    "ordinary": grid({"CartPole-v1": 6e4, "Pendulum-v1": 1.5e5, "Hopper-v5": 3e5}, ORDINARY, 3)
-    + grid({"MountainCarContinuous-v0": 1e5}, ORDINARY, 10),
-    "success": grid({"Reach-v0": 4e5}, on_defaults(SMALL_TASK, {"SIPPO": (), "PPO": PPO}), 10)
-    + grid({"DoorKey-v0": 1e6}, on_defaults(GRIDWORLD, {"SIPPO": (), "PPO": PPO}), 5),
-    "nonadditive": grid(
-        dict.fromkeys(["FinalFlag-v0", "BestMoment-v0", "WorstMoment-v0", "NoisyReturn-v0"], 2e5),
-        on_defaults(SMALL_TASK, {"SIPPO": (), "imitation alone": IMITATION_ALONE, "PPO": PPO, "fair PPO": FAIR}),
-        2,
-    ),
     "maze": grid(
         {"DeceptiveMaze-v0": 1.2e6},
         KERNELS

@@ -1,0 +1,1 @@
+"""The suite's own envs, and adapters for those of other packages."""
