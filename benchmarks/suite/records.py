@@ -21,5 +21,7 @@ def add(folder: Path, row: dict[str, Any]) -> None:
 def read(folder: Path, baselines: Path) -> pd.DataFrame:
     """All rows of one folder, and the baselines of another."""
     paths = [folder / OURS, folder / BASELINES, baselines / BASELINES]
-    frames = [pd.read_csv(path, converters={"arguments": str, "commit": str}) for path in paths if path.exists()]
+    frames = [
+        pd.read_csv(path, dtype={"arguments": str, "commit": str}).fillna({"arguments": ""}) for path in paths if path.exists()
+    ]
     return pd.concat(frames or [pd.DataFrame(columns=COLUMNS)], ignore_index=True).drop_duplicates(IDENTITY)
