@@ -21,7 +21,8 @@ class ConstantReward(BaseCallback):
     model: SIPPO
 
     def _init_callback(self) -> None:
-        self.model.imitation.discriminator = _Undecided(1, self.model.imitation.rng)
+        agent = self.model._agent
+        agent.sources["imitation"].discriminator = _Undecided(1, agent.rng)
 
     def _on_step(self) -> bool:
         return True

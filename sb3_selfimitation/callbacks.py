@@ -13,13 +13,13 @@ from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.utils import FloatSchedule
 
 from sb3_selfimitation import arguments
+from sb3_selfimitation.agent import DEFAULT_IMITATION_COEF, RULES, Agent
 from sb3_selfimitation.engine.threads import blas_threads
+from sb3_selfimitation.experience.episodes import Episode
+from sb3_selfimitation.experience.recorder import Recorder
+from sb3_selfimitation.experience.rollout import Rollout
 from sb3_selfimitation.imitation.demonstrations import as_episode
-from sb3_selfimitation.imitation.episodes import Episode
-from sb3_selfimitation.imitation.learner import DEFAULT_IMITATION_COEF, RULES, SelfImitation
-from sb3_selfimitation.imitation.recorder import Recorder
-from sb3_selfimitation.imitation.rollout import Rollout
-from sb3_selfimitation.persistence import Location, append_state, atomic_write, read_state
+from sb3_selfimitation.saving.files import Location, append_state, atomic_write, read_state
 
 
 def _progress(model: BaseAlgorithm) -> float:
@@ -32,7 +32,7 @@ def current_value(schedule: float | Schedule, model: BaseAlgorithm) -> float:
 
 
 class MixingCallback(BaseCallback):
-    """Records each rollout, and writes each learner's mixed advantages into its columns of the rollout buffer."""
+    """Records each rollout, and writes each agent's mixed advantages into its columns of the rollout buffer."""
 
     model: OnPolicyAlgorithm
 
@@ -43,12 +43,12 @@ class MixingCallback(BaseCallback):
         self._reset_infos: list[dict] = []
 
     @abstractmethod
-    def _learners(self) -> list[SelfImitation]:
+    def _agents(self) -> list[Agent]:
         """They share the envs evenly, in order."""
 
     @abstractmethod
     def _imitation_coefs(self) -> list[float]:
-        """The current one of each learner."""
+        """The current one of each agent."""
 
     def _after_mixing(self, rollouts: list[Rollout]) -> None:
         pass
@@ -60,8 +60,8 @@ class MixingCallback(BaseCallback):
         # A reset leaves new dicts there, so this notices an evaluation on the training env between two rollouts.
         was_reset = any(map(is_not, self._reset_infos, self._current_reset_infos()))
         if was_reset or self._recorder is not None:  # or the last rollout was cut short
-            for learner in self._learners():
-                learner.interrupt()
+            for agent in self._agents():
+                agent.interrupt()
             if self.model._last_episode_starts is self._stale_starts:  # the model knows nothing of it
                 self.model._last_episode_starts = np.zeros(self.model.n_envs, bool)
         self._recorder = Recorder(self.model)
@@ -75,21 +75,21 @@ class MixingCallback(BaseCallback):
 
     def _on_rollout_end(self) -> None:
         assert self._recorder is not None
-        model, buffer, learners = self.model, self.model.rollout_buffer, self._learners()
-        whole = self._recorder.finish(learners[0].encoder)
+        model, buffer, agents = self.model, self.model.rollout_buffer, self._agents()
+        whole = self._recorder.finish(agents[0].encoder)
         self._stale_starts, self._reset_infos = model._last_episode_starts, self._current_reset_infos()
-        envs_each = model.n_envs // len(learners)
+        envs_each = model.n_envs // len(agents)
         rollouts, metrics = [], []
         with blas_threads():
-            for index, (learner, coef) in enumerate(zip(learners, self._imitation_coefs(), strict=True)):
+            for index, (agent, coef) in enumerate(zip(agents, self._imitation_coefs(), strict=True)):
                 envs = slice(index * envs_each, (index + 1) * envs_each)
                 rollouts.append(whole.columns(envs))
-                signals = learner.process(rollouts[-1], buffer.gamma, buffer.gae_lambda, coef, _progress(model))
-                if signals.advantages is not None:
-                    buffer.advantages[:, envs] = signals.advantages
-                if signals.returns is not None:
-                    buffer.returns[:, envs] = signals.returns
-                metrics.append(signals.metrics)
+                targets, own_metrics = agent.process(rollouts[-1], coef, _progress(model))
+                if targets.advantages is not None:
+                    buffer.advantages[:, envs] = targets.advantages
+                if targets.returns is not None:
+                    buffer.returns[:, envs] = targets.returns
+                metrics.append(own_metrics)
             self._after_mixing(rollouts)
         self._recorder = None
         for name in set().union(*metrics):
@@ -118,14 +118,14 @@ class SelfImitationCallback(MixingCallback):
         super().__init__()
         self._options = arguments.check(locals(), RULES)
         self.imitation_coef = self._options.pop("imitation_coef")
-        self.learner: SelfImitation | None = None
+        self.agent: Agent | None = None
         self._spaces: tuple[Any, Any] | None = None
         self._loaded: dict[str, Any] | None = None
         self._demonstrations: list[tuple[Any, Any, Any]] = []
 
-    def _learners(self) -> list[SelfImitation]:
-        assert self.learner is not None
-        return [self.learner]
+    def _agents(self) -> list[Agent]:
+        assert self.agent is not None
+        return [self.agent]
 
     def _imitation_coefs(self) -> list[float]:
         return [current_value(self.imitation_coef, self.model)]
@@ -142,35 +142,36 @@ class SelfImitationCallback(MixingCallback):
         if self._spaces not in (None, spaces):
             raise ValueError(f"This callback has learned on the spaces {self._spaces}, not on {spaces}: make a new one")
         self._spaces = spaces
-        if self.learner is None:
-            self.learner = SelfImitation(*spaces, model.seed, **self._options)
+        if self.agent is None:
+            self.agent = Agent(model.policy, model.seed, self._options)
             if self._loaded is not None:
-                self.learner.load_state_dict(self._loaded)
+                self.agent.load_state_dict(self._loaded)
                 self._loaded = None
+        self.agent.policy = model.policy
         while self._demonstrations:
             self.add_demonstration(*self._demonstrations.pop(0))
 
     def add_demonstration(self, observations: Any, actions: Any, rewards: Any) -> None:
         """See ``SIPPO.add_demonstration``. Before the first ``learn``, it is checked when that starts."""
-        if self.learner is None or self._spaces is None:
+        if self.agent is None or self._spaces is None:
             self._demonstrations.append((observations, actions, rewards))
         else:
-            max_bytes = self.learner.bytes_per_episode(self.model.n_envs)
-            self.learner.best.add_demonstration(as_episode(observations, actions, rewards, *self._spaces, max_bytes))
+            max_bytes = self.agent.bytes_per_episode(self.model.n_envs)
+            self.agent.best.add_demonstration(as_episode(observations, actions, rewards, *self._spaces, max_bytes))
 
     @property
     def best_episodes(self) -> list[Episode]:
         """Copies of the stored episodes, best first."""
-        if self.learner is not None:
-            return deepcopy(self.learner.best.episodes)
-        return deepcopy(self._loaded["best"]["episodes"]) if self._loaded else []
+        if self.agent is not None:
+            return deepcopy(self.agent.best.episodes)
+        return deepcopy(self._loaded["episodes"]["episodes"]) if self._loaded else []
 
     def save(self, path: Location) -> None:
         """Write the arguments, the best episodes, and the networks with their optimisers. Save the model beside it."""
         state = {
             "arguments": {"imitation_coef": self.imitation_coef, **self._options},
             "spaces": self._spaces,
-            "learner": self._loaded if self.learner is None else self.learner.state_dict(),
+            "agent": self._loaded if self.agent is None else self.agent.state_dict(),
             "demonstrations": self._demonstrations,
         }
         with atomic_write(path) as file:
@@ -188,7 +189,7 @@ class SelfImitationCallback(MixingCallback):
         callback = cls(**state["arguments"] | kwargs)
         callback._spaces, callback._loaded, callback._demonstrations = (
             state["spaces"],
-            state["learner"],
+            state["agent"],
             state["demonstrations"],
         )
         return callback

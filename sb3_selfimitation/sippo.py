@@ -1,6 +1,6 @@
 """PPO with self-imitation and return redistribution."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from typing import Any, ClassVar, TypeVar
 
@@ -15,6 +15,7 @@ from stable_baselines3.common.utils import explained_variance
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_selfimitation import arguments
+from sb3_selfimitation.agent import DEFAULT_IMITATION_COEF, RULES, Agent
 from sb3_selfimitation.callbacks import MixingCallback, current_value
 from sb3_selfimitation.engine.collect import Collector, StepLocals
 from sb3_selfimitation.engine.general import GeneralNetworks
@@ -22,15 +23,13 @@ from sb3_selfimitation.engine.networks import Networks
 from sb3_selfimitation.engine.stacked import StackedNetworks, can_stack
 from sb3_selfimitation.engine.threads import HEAVY_WORK, blas_threads
 from sb3_selfimitation.engine.update import Batch, Coupling, Settings, update
+from sb3_selfimitation.experience.episodes import Episode
+from sb3_selfimitation.experience.normalization import Normalization
+from sb3_selfimitation.experience.rollout import Rollout
 from sb3_selfimitation.imitation.cloning import clone_best_episodes
 from sb3_selfimitation.imitation.demonstrations import as_episode
-from sb3_selfimitation.imitation.episodes import Episode
-from sb3_selfimitation.imitation.learner import DEFAULT_IMITATION_COEF, RULES, SelfImitation
-from sb3_selfimitation.imitation.normalization import Normalization
-from sb3_selfimitation.imitation.rollout import Rollout
-from sb3_selfimitation.persistence import Location, atomic_write
-from sb3_selfimitation.saving import SafeSaving
-from sb3_selfimitation.seeding import Purpose, generator
+from sb3_selfimitation.saving.algorithm import SafeSaving
+from sb3_selfimitation.saving.files import Location, atomic_write
 
 SelfSIPPO = TypeVar("SelfSIPPO", bound="SIPPO")
 
@@ -56,8 +55,8 @@ PPO_RULES = {
 class _OwnCallback(MixingCallback):
     model: "SIPPO"
 
-    def _learners(self) -> list[SelfImitation]:
-        return [agent.imitation for agent in self.model._local_agents()]
+    def _agents(self) -> list[Agent]:
+        return [member._agent for member in self.model._local_agents()]
 
     def _imitation_coefs(self) -> list[float]:
         return self.model._imitation_coefs()
@@ -86,6 +85,7 @@ class SIPPO(SafeSaving, PPO):
 
     file_kind = "SIPPO"
     _rules: ClassVar[dict[str, arguments.Rule]] = PPO_RULES | RULES
+    _agent_kwargs: Mapping[str, Any] = {}
 
     def __init__(
         self,
@@ -117,18 +117,12 @@ class SIPPO(SafeSaving, PPO):
         self._setup_agents()
 
     def _setup_agents(self) -> None:
-        options = (self.n_best_episodes, self.redistribute, self.explore, self.recipe)
-        self.imitation = SelfImitation(self.observation_space, self.action_space, self.seed, *options)
-        self._action_rng = generator(self.seed, Purpose.ACTIONS)
+        self._agent = Agent(self.policy, self.seed, {name: getattr(self, name) for name in RULES}, **self._agent_kwargs)
 
     def set_random_seed(self, seed: int | None = None) -> None:
         super().set_random_seed(seed)
-        if seed is not None and hasattr(self, "imitation"):
-            self._seed_own_generators(seed)
-
-    def _seed_own_generators(self, seed: int) -> None:
-        for purpose, rng in ((Purpose.IMITATION, self.imitation.rng), (Purpose.ACTIONS, self._action_rng)):
-            rng.bit_generator.state = generator(seed, purpose).bit_generator.state
+        if seed is not None and hasattr(self, "_agent"):
+            self._agent.reseed(seed)
 
     def _local_agents(self) -> Sequence["SIPPO"]:
         """The agents that this process trains."""
@@ -171,7 +165,9 @@ class SIPPO(SafeSaving, PPO):
             agent.policy.set_training_mode(False)
         buffer.reset()
         callback.on_rollout_start()
-        collector = Collector(self, self._networks(), [agent._action_rng for agent in agents], buffer, n_ranks * env.num_envs)
+        collector = Collector(
+            self, self._networks(), [agent._agent.action_rng for agent in agents], buffer, n_ranks * env.num_envs
+        )
         with blas_threads():
             return collector.collect(env, callback, n_steps)
 
@@ -216,9 +212,9 @@ class SIPPO(SafeSaving, PPO):
             # Minibatches come from NumPy's global generator, as PPO's do.
             batch = Batch.from_buffer(buffer, len(agents))
             metrics = update(networks, batch, settings, np.random.permutation, self._coupling(networks))
-            if any(coefs := self._imitation_coefs()):
-                learners = [agent.imitation if coef else None for agent, coef in zip(agents, coefs, strict=True)]
-                cloning = clone_best_episodes(networks, learners, Normalization(self.env), settings, batch.rows.shape[1])
+            if any(self._imitation_coefs()):
+                lessons = [agent._agent.lesson() for agent in agents]
+                cloning = clone_best_episodes(networks, lessons, Normalization(self.env), settings, batch.rows.shape[1])
                 self.logger.record("self_imitation/cloning", cloning)
 
         self._n_updates += int(metrics.pop("n_epochs"))
@@ -239,14 +235,14 @@ class SIPPO(SafeSaving, PPO):
         :param actions: As they were passed to the env
         :param rewards: As the env paid them
         """
-        max_bytes = self.imitation.bytes_per_episode(self.n_envs)
+        max_bytes = self._agent.bytes_per_episode(self.n_envs)
         episode = as_episode(observations, actions, rewards, self.observation_space, self.action_space, max_bytes)
-        self.imitation.best.add_demonstration(episode)
+        self._agent.best.add_demonstration(episode)
 
     @property
     def best_episodes(self) -> list[Episode]:
         """Copies of the stored episodes, best first: dicts of raw ``observations``, ``actions``, ``rewards`` and totals."""
-        return deepcopy(self.imitation.best.episodes)
+        return deepcopy(self._agent.best.episodes)
 
     def export_ppo(self, path: Location) -> None:
         """Save the policy and PPO's arguments in a zip that stock ``PPO.load`` opens without this package."""
@@ -254,11 +250,10 @@ class SIPPO(SafeSaving, PPO):
             PPO.save(self, file, exclude=RULES)
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "imitation", "_action_rng", "_mixing"]
+        return [*super()._excluded_save_params(), "_agent", "_agent_kwargs", "_mixing"]
 
     def _extra_state(self) -> dict[str, Any]:
-        return {"imitation": self.imitation.state_dict(), "action_rng": self._action_rng.bit_generator.state}
+        return self._agent.state_dict()
 
     def _load_extra_state(self, state: dict[str, Any]) -> None:
-        self.imitation.load_state_dict(state["imitation"])
-        self._action_rng.bit_generator.state = state["action_rng"]
+        self._agent.load_state_dict(state)

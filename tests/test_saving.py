@@ -2,6 +2,7 @@ import base64
 import io
 import json
 import os
+import pickle
 import signal
 import zipfile
 from functools import partial
@@ -14,8 +15,11 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 from tasks import FAST, Drift, Watch, weights
 
-from sb3_selfimitation import CEM, ES, SIPPO, SelfImitationCallback, SVGDEnsemble, persistence, saving
+from sb3_selfimitation import CEM, ES, SIPPO, SelfImitationCallback, SVGDEnsemble
 from sb3_selfimitation.envs import EpisodicReward
+from sb3_selfimitation.saving import algorithm as saving
+from sb3_selfimitation.saving import files
+from sb3_selfimitation.saving.state import StateMismatch
 
 FIXTURES = Path(__file__).parent / "fixtures"
 ALGORITHMS = {
@@ -51,11 +55,27 @@ def test_the_next_updates_are_the_same_after_a_save_and_load(name):
     np.testing.assert_equal(loaded._extra_state(), original._extra_state())
 
 
+def arrays_in(state):
+    if isinstance(state, dict | list):
+        return [array for part in (state.values() if isinstance(state, dict) else state) for array in arrays_in(part)]
+    return [state] if isinstance(state, np.ndarray) else []
+
+
+def assert_holds_all_of(state, path):
+    """Every array of the file, as it was before any migration, is in the state. It may have gained columns."""
+    with zipfile.ZipFile(path) as archive:
+        saved = arrays_in(pickle.loads(archive.read("self_imitation.pkl")))
+    assert saved
+    for old in saved:
+        corners = [new[tuple(map(slice, old.shape))] for new in arrays_in(state) if new.ndim == old.ndim]
+        assert any(np.array_equal(corner, old) for corner in corners)
+
+
 @pytest.mark.parametrize("algorithm", [SIPPO, SVGDEnsemble, CEM, ES])
 def test_format_1_files_load_whole_and_train(algorithm):
     path = FIXTURES / f"{algorithm.__name__}_format_1.zip"
     model = algorithm.load(path, make_vec_env("Pendulum-v1", 2), device="cpu")
-    np.testing.assert_equal(model._extra_state(), persistence.read_state(path, algorithm.__name__))
+    assert_holds_all_of(model._extra_state(), path)
     expected = np.load(FIXTURES / "actions.npz")
     actions, _ = model.predict(expected["observations"], deterministic=True)
     np.testing.assert_allclose(actions, expected[algorithm.__name__], atol=1e-5)
@@ -66,8 +86,16 @@ def test_a_format_1_callback_loads_whole_and_trains():
     path = FIXTURES / "SelfImitationCallback_format_1.zip"
     callback, model = SelfImitationCallback.load(path), PPO("MlpPolicy", "Pendulum-v1", **FAST)
     callback.init_callback(model)
-    np.testing.assert_equal(callback.learner.state_dict(), persistence.read_state(path, "SelfImitationCallback")["learner"])
+    assert_holds_all_of(callback.agent.state_dict(), path)
     assert np.isfinite(weights(model.learn(64, callback))).all()
+
+
+def test_state_of_the_wrong_shape_is_refused_and_changes_nothing(model):
+    other = SIPPO("MlpPolicy", "CartPole-v1", **FAST).learn(64)
+    before = pickle.dumps(model._extra_state())
+    with pytest.raises(StateMismatch, match="shape"):
+        model._load_extra_state(other._extra_state())
+    np.testing.assert_equal(model._extra_state(), pickle.loads(before))
 
 
 def test_a_full_disk_leaves_the_earlier_file(model, monkeypatch, tmp_path):
@@ -121,7 +149,7 @@ def test_damaged_newer_and_foreign_files_are_explained(model, monkeypatch):
     with pytest.raises(FileNotFoundError):
         SIPPO.load("missing")
     with monkeypatch.context() as patch:
-        patch.setattr(persistence, "FORMAT_VERSION", 99)
+        patch.setattr(files, "FORMAT_VERSION", 99)
         model.save("newer")
     with pytest.raises(ValueError, match="version 99, from a newer"):
         SIPPO.load("newer")

@@ -15,7 +15,7 @@ from sb3_selfimitation.baselines.population import Population
 from sb3_selfimitation.baselines.search import CrossEntropySearch, EvolutionSearch, Search
 from sb3_selfimitation.callbacks import current_value
 from sb3_selfimitation.engine.threads import blas_threads
-from sb3_selfimitation.saving import SafeSaving
+from sb3_selfimitation.saving.algorithm import SafeSaving
 from sb3_selfimitation.seeding import Purpose, generator
 
 SelfSearch = TypeVar("SelfSearch", bound="ParameterSearch")

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from sb3_selfimitation.engine.mlp import StackedAdam
-from sb3_selfimitation.state import Stateful
+from sb3_selfimitation.saving.state import Stateful
 
 
 def centered_ranks(scores: np.ndarray) -> np.ndarray:

@@ -5,16 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sb3_selfimitation.agent import Agent
 from sb3_selfimitation.ensemble.exchange import Exchange
 from sb3_selfimitation.ensemble.roles import Roles
 from sb3_selfimitation.ensemble.visitation import Visitation
+from sb3_selfimitation.experience.features import Encoder
+from sb3_selfimitation.experience.rollout import Rollout
+from sb3_selfimitation.exploration.novelty import Novelty
 from sb3_selfimitation.functional.svgd import js_kernel, pairwise_log_d
-from sb3_selfimitation.imitation.features import Encoder
-from sb3_selfimitation.imitation.learner import SelfImitation
-from sb3_selfimitation.imitation.novelty import Novelty
-from sb3_selfimitation.imitation.rollout import Rollout
+from sb3_selfimitation.saving.state import Stateful
 from sb3_selfimitation.seeding import Purpose, generator
-from sb3_selfimitation.state import Stateful
 
 _N_SAMPLES = 256  # steps of each agent and rollout that the shared models learn from
 _SCORED_EPISODES = 10
@@ -61,26 +61,24 @@ class Diversity(Stateful):
         spread = np.maximum(archive.std(0), np.ptp(archive, axis=0) / 10)
         return archive.mean(0), np.where(spread > 1e-3 * np.abs(archive.mean(0)), spread, np.abs(archive.mean(0)) + 1)
 
-    def _report(self, learner: SelfImitation, rollout: Rollout, rows: np.ndarray) -> Report:
-        states, actions, next_states = (array.reshape(rollout.dones.size, -1)[rows] for array in rollout.transitions)
+    def _report(self, learner: Agent, rollout: Rollout, rows: np.ndarray) -> Report:
+        states, actions, next_states = (array.reshape(rollout.dones.size, -1)[rows] for array in rollout.steps[:3])
         stored = np.concatenate([rollout.rewards.ravel(), *(episode["rewards"] for episode in learner.best.episodes)])
         return Report(
             states, actions, next_states, learner.latest_returns, rollout.rewards.max(), stored.max() + 0.25 * np.ptp(stored)
         )
 
-    def _change_roles(self, reports: list[Report], learners: Sequence[SelfImitation], local: slice, n_steps: int) -> None:
+    def _change_roles(self, reports: list[Report], learners: Sequence[Agent], local: slice, n_steps: int) -> None:
         known = reports[int(self.scores.argmax())].surprising_reward
         discoveries = np.array([report.top_reward > known for report in reports])
         was_exploring = self.roles.exploring.copy()
         self.roles.update([report.returns for report in reports], n_steps, self.scores, discoveries)
         for learner, before, now in zip(learners, was_exploring[local], self.roles.exploring[local], strict=True):
-            if now:  # so that, once it finds something, it imitates that and not what it has left behind
-                learner.best.drop_own_episodes()
-            if now and not before:
-                learner.best.recent_returns, learner.best.recent_lengths = [], []
+            if now:
+                learner.start_exploring(afresh=not before)
 
     def repulsion_advantages(
-        self, learners: Sequence[SelfImitation], rollouts: list[Rollout], temperature: float, exchange: Exchange
+        self, learners: Sequence[Agent], rollouts: list[Rollout], temperature: float, exchange: Exchange
     ) -> np.ndarray | None:
         """Learn from this rank's rollouts and the others', and return ``(steps, envs)`` advantages, if any agent has some."""
         n_steps, local = rollouts[0].dones.size, exchange.share_of(len(self.divergence))
@@ -93,7 +91,7 @@ class Diversity(Stateful):
         states, actions, next_states = (np.stack([report[field] for report in reports]) for field in range(3))
         if self._explore:
             self._change_roles(reports, learners, local, n_steps)
-            reach = np.quantile(self.novelty.rewards(next_states), 0.9, axis=1)
+            reach = np.quantile(self.novelty.of_states(next_states), 0.9, axis=1)
             self.relocations = self.roles.relocations(reach, int(self.scores.argmax()), self.rng)
             self.novelty.visit(np.concatenate(states), np.concatenate(next_states))
             # Explorers are told apart by where they go: to differ in actions alone is easy, and finds nothing.
@@ -106,7 +104,7 @@ class Diversity(Stateful):
 
         advantages = []
         for agent, learner, rollout in zip(range(local.start, local.stop), learners, rollouts, strict=True):
-            rewards, steps = np.zeros(rollout.dones.shape), rollout.transitions
+            rewards, steps = np.zeros(rollout.dones.shape), rollout.steps
             if not repelled[agent]:
                 advantages.append(rewards)
                 continue
@@ -115,9 +113,9 @@ class Diversity(Stateful):
                 closeness = others[agent] / max(others[agent].sum(), 1e-300)
                 rewards += _JS_BESIDE_NOVELTY * pairwise_log_d(logits, agent) @ closeness
             if self._explore:
-                rewards += self.novelty.rewards(steps.next_states)
+                rewards += self.novelty.of_states(steps.next_states)
             emphasis = self.visitation.emphasis[: steps.states.shape[-1]]
-            states, next_states = (emphasis * array for array in learner.standardized_states(rollout))
-            advantages.append(learner.exploration_stream.advantages(rewards, states, next_states, rollout))
+            states, next_states = (emphasis * array for array in learner.adapter.standardized_states(rollout))
+            advantages.append(learner.adapter.streams["novelty"].advantages(rewards, states, next_states, rollout))
         stacked = np.stack(advantages, axis=1)
         return (stacked - stacked.mean((0, 2), keepdims=True)).reshape(len(stacked), -1).astype(np.float32)

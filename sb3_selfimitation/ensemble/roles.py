@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sb3_selfimitation.state import Stateful
+from sb3_selfimitation.saving.state import Stateful
 
 PATIENCE = 40, 10_000  # the episodes, and the steps, for which a discovery is followed up or an explorer left alone
 FRONTIER = 0.7  # an explorer with this share of the highest novelty is at a frontier

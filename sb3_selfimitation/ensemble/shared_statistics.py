@@ -4,7 +4,7 @@ import numpy as np
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_selfimitation.ensemble.exchange import Exchange
-from sb3_selfimitation.imitation.normalization import running_statistics
+from sb3_selfimitation.experience.normalization import running_statistics
 
 
 class SharedStatistics:

@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Iterable, Sequence
-from copy import deepcopy
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -27,11 +26,11 @@ from sb3_selfimitation.ensemble.exchange import Exchange
 from sb3_selfimitation.ensemble.shared_statistics import SharedStatistics
 from sb3_selfimitation.envs import make_mujoco_vec_env
 from sb3_selfimitation.envs.registry import MUJOCO_IDS
+from sb3_selfimitation.experience.episodes import Episode
+from sb3_selfimitation.experience.normalization import Normalization
+from sb3_selfimitation.experience.rollout import Rollout
 from sb3_selfimitation.functional.svgd import js_kernel, rbf_kernel
-from sb3_selfimitation.imitation.episodes import Episode
-from sb3_selfimitation.imitation.normalization import Normalization
-from sb3_selfimitation.imitation.rollout import Rollout
-from sb3_selfimitation.persistence import Location
+from sb3_selfimitation.saving.files import Location
 from sb3_selfimitation.sippo import SIPPO
 
 SelfEnsemble = TypeVar("SelfEnsemble", bound="SVGDEnsemble")
@@ -51,7 +50,6 @@ _INHERITED = (
     "rollout_buffer_class",
     "rollout_buffer_kwargs",
 )
-_LOG_STD_SLACK = 0.5  # how far below its initial value a relocated explorer's log_std may be
 
 
 class ParameterMismatch(RuntimeError, ValueError):
@@ -127,18 +125,15 @@ class SVGDEnsemble(SIPPO):
             agent.explore = bool(self.explore) and self.n_agents == 1
             agent.seed = None if self.seed is None else self._agent_seed(self.seed, index)
             agent.n_envs = max(1, self.n_envs // self._n_local)
+            agent._agent_kwargs = {"n_peers": self.n_agents, "rescale": self._has_roles}
             agent._setup_model()
-            agent.imitation.storage_bytes //= self.n_agents
-            agent.imitation.env_stream.always_normalize = self._has_roles
             self.agents.append(agent)
             if self.kernel == "js":  # a gradient is of use to another agent only if their neurons play the same parts
                 agent.policy.load_state_dict(self.agents[0].policy.state_dict())
         self.policies = th.nn.ModuleList(agent.policy for agent in self.agents)
         self.policy = self.agents[0].policy
         seed = self.seed or 0  # the same on all ranks
-        self._diversity = Diversity(
-            self.agents[0].imitation.encoder, self.n_agents, self.kernel == "js", self._has_roles, seed
-        )
+        self._diversity = Diversity(self.agents[0]._agent.encoder, self.n_agents, self.kernel == "js", self._has_roles, seed)
         self._repulsion_advantages: np.ndarray | None = None
         self._seed_rank(self.seed)
 
@@ -146,7 +141,7 @@ class SVGDEnsemble(SIPPO):
         super().set_random_seed(seed)
         if seed is not None and hasattr(self, "agents"):
             for index, agent in enumerate(self.agents):
-                agent._seed_own_generators(self._agent_seed(seed, index))
+                agent._agent.reseed(self._agent_seed(seed, index))
             self._seed_rank(seed)
 
     def _seed_rank(self, seed: int | None) -> None:
@@ -222,7 +217,7 @@ class SVGDEnsemble(SIPPO):
         return True
 
     def _after_mixing(self, rollouts: list[Rollout]) -> None:
-        diversity, learners = self._diversity, [agent.imitation for agent in self._local_agents()]
+        diversity, learners = self._diversity, [agent._agent for agent in self._local_agents()]
         self._repulsion_advantages = diversity.repulsion_advantages(learners, rollouts, self.temperature, self._exchange)
         self.policy = self.best_agent.policy
         scores, pairs = diversity.scores, ~np.eye(self.n_agents, dtype=bool)
@@ -261,15 +256,7 @@ class SVGDEnsemble(SIPPO):
         if self._exchange.n_ranks > 1:
             self._mirror_other_ranks()
         for target, source in self._diversity.relocations:
-            self._relocate(self.agents[target], self.agents[source])
-
-    @staticmethod
-    def _relocate(target: SIPPO, source: SIPPO) -> None:
-        target.set_parameters(deepcopy(source.get_parameters()))  # type: ignore[arg-type]
-        if hasattr(target.policy, "log_std"):  # a leader may have little noise left
-            target.policy.log_std.data.clamp_(min=target.policy.log_std_init - _LOG_STD_SLACK)
-        target.imitation.states.load_state_dict(source.imitation.states.state_dict())
-        target.imitation.exploration_stream.load_state_dict(source.imitation.exploration_stream.state_dict())
+            self.agents[target]._agent.copy_from(self.agents[source]._agent)
 
     def _mirror_other_ranks(self) -> None:
         """So that rank 0 can evaluate and save all agents at any step, without asking the others."""

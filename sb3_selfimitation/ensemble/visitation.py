@@ -3,10 +3,10 @@
 import numpy as np
 
 from sb3_selfimitation.engine.mlp import Perceptron
+from sb3_selfimitation.experience.moments import Moments
 from sb3_selfimitation.functional.logits import log_softmax
 from sb3_selfimitation.functional.svgd import js_divergence
-from sb3_selfimitation.imitation.features import Moments
-from sb3_selfimitation.state import Stateful
+from sb3_selfimitation.saving.state import Stateful
 
 _BATCH_SIZE, _EPOCHS = 256, 2
 

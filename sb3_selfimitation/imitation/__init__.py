@@ -1,1 +1,1 @@
-"""From recorded steps to advantages: best episodes, discriminator, redistribution and novelty."""
+"""Learning from the best episodes."""

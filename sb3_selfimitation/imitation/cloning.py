@@ -1,45 +1,54 @@
 """Raise the probability of the best episodes' actions, inside PPO's trust region."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from sb3_selfimitation.engine.networks import Networks
 from sb3_selfimitation.engine.update import Batch, Settings, update
+from sb3_selfimitation.experience.normalization import Normalization
 from sb3_selfimitation.functional.observations import map_obs, take
-from sb3_selfimitation.imitation.learner import SelfImitation
-from sb3_selfimitation.imitation.normalization import Normalization
+from sb3_selfimitation.imitation.best_episodes import BestEpisodes
 
 _SHARE = 0.25  # of the samples in a PPO update
 _EXTRA_PASSES = 3  # over those samples, where the rewards say nothing about single steps
 
 
+class Lesson(NamedTuple):
+    """What one agent clones. A strength of 0 leaves it out."""
+
+    episodes: BestEpisodes
+    strength: float
+    credit_quality: float
+    rng: np.random.Generator
+
+
 def clone_best_episodes(
     networks: Networks,
-    learners: Sequence[SelfImitation | None],
+    lessons: Sequence[Lesson],
     normalization: Normalization,
     ppo: Settings,
     rollout_size: int,
 ) -> float:
     """A PPO update in which each stored action has an advantage of 1. Each agent's strength scales its clip range.
 
-    :param learners: None for an agent that does not imitate
     :return: The mean strength
     """
-    strengths = np.array([learner.cloning_strength() if learner else 0 for learner in learners], np.float32)
+    strengths = np.array([lesson.strength for lesson in lessons], np.float32)
     active = np.flatnonzero(strengths)
     if not len(active):
         return 0.0
     n_samples = max(2, int(_SHARE * rollout_size))
-    cloners = [learner for learner, strength in zip(learners, strengths, strict=True) if learner and strength]
-    observations, actions = zip(*(learner.best.sample(n_samples, learner.rng) for learner in cloners), strict=True)
+    cloners = [lesson for lesson in lessons if lesson.strength]
+    observations, actions = zip(*(lesson.episodes.sample(n_samples, lesson.rng) for lesson in cloners), strict=True)
     inputs = normalization.to_policy(map_obs(lambda *parts: np.concatenate(parts), *observations))
     targets, policy = np.concatenate(actions), networks.policies[0]
     if policy.squash_output:
         targets = policy.scale_action(targets)
 
     # An agent that does not clone reads another's rows, and takes no step.
-    rows = np.tile(np.arange(n_samples), (len(learners), 1))
+    rows = np.tile(np.arange(n_samples), (len(lessons), 1))
     rows[active] += n_samples * np.arange(len(active))[:, None]
     log_probs, zeros = np.zeros((2, len(targets)), np.float32)
     for part in np.array_split(rows, -(-n_samples // ppo.batch_size), axis=1):
@@ -52,7 +61,7 @@ def clone_best_episodes(
     log_stds = [(policy.log_std, policy.log_std.data.clone()) for policy in networks.policies if hasattr(policy, "log_std")]
     n_passes = (strengths > 0).astype(int)
     if log_stds:
-        n_passes[active] += [round(_EXTRA_PASSES * (1 - learner.best.guidance)) for learner in cloners]
+        n_passes[active] += [round(_EXTRA_PASSES * (1 - lesson.credit_quality)) for lesson in cloners]
     for done in range(n_passes.max()):
         update(networks, batch, settings, order.permutation, active=n_passes > done)
     for log_std, before in log_stds:

@@ -6,8 +6,8 @@ import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import get_action_dim, get_obs_shape, maybe_transpose
 
+from sb3_selfimitation.experience.episodes import GrowingEpisode
 from sb3_selfimitation.functional.observations import Observations
-from sb3_selfimitation.imitation.episodes import GrowingEpisode
 
 
 def _rows(name: str, values: Any, n_steps: int, shape: tuple[int, ...], space: spaces.Space) -> np.ndarray:

@@ -1,10 +1,17 @@
 """Tells the best episodes' steps (logit above zero) from the policy's (below zero)."""
 
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
 import numpy as np
 
 from sb3_selfimitation.engine.mlp import Perceptron
+from sb3_selfimitation.experience.features import Encoder
+from sb3_selfimitation.experience.moments import Moments
+from sb3_selfimitation.experience.steps import RewardSource, Steps
 from sb3_selfimitation.functional.logits import sigmoid, softplus
-from sb3_selfimitation.state import Stateful
+from sb3_selfimitation.imitation.best_episodes import BestEpisodes
+from sb3_selfimitation.saving.state import Stateful
 
 
 class Discriminator(Stateful):
@@ -40,3 +47,29 @@ class Discriminator(Stateful):
             margins.append(np.where(is_best, logits, -logits))
         margin = np.concatenate(margins)
         return {"discriminator_loss": float(softplus(-margin).mean()), "discriminator_accuracy": float((margin > 0).mean())}
+
+
+class Imitation(RewardSource):
+    """Pays the discriminator's belief that a step is from a best episode. That is bounded, so no few steps can dominate."""
+
+    saved = ("discriminator",)
+    metric = "reward_mean"
+    max_samples: ClassVar[int] = 1024
+    training: ClassVar[Mapping[str, Any]] = {}
+    reward_of_logits = staticmethod(sigmoid)
+
+    def __init__(self, best: BestEpisodes, encoder: Encoder, state_moments: Moments, rng: np.random.Generator):
+        self._best, self._encoder, self._state_moments, self._rng = best, encoder, state_moments, rng
+        self.discriminator = Discriminator(encoder.n_state_features + encoder.n_action_features, rng, **self.training)
+
+    def _inputs(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        return np.concatenate([self._state_moments.standardize(states), actions], axis=-1)
+
+    def observe(self, steps: Steps) -> dict[str, float]:
+        current = self._inputs(steps.states, steps.actions).reshape(steps.dones.size, -1)
+        observations, actions = self._best.sample(min(len(current), self.max_samples), self._rng)
+        best = self._inputs(self._encoder.states(observations, len(actions)), self._encoder.actions(actions))
+        return self.discriminator.fit(best, current)
+
+    def rewards(self, steps: Steps) -> np.ndarray:
+        return self.reward_of_logits(self.discriminator.best_logits(self._inputs(steps.states, steps.actions)))

@@ -1,11 +1,22 @@
 """The parts of the published recipe that differ from ours (Gangwani, Liu and Peng, 2019, and their code's settings)."""
 
+import sys
+from types import MappingProxyType
+
 import numpy as np
 
-from sb3_selfimitation.imitation.buffer import BestEpisodes
-from sb3_selfimitation.imitation.episodes import Episode, GrowingEpisode
+from sb3_selfimitation.experience.episodes import Episode, GrowingEpisode
+from sb3_selfimitation.functional.logits import softplus
+from sb3_selfimitation.imitation.best_episodes import BestEpisodes
+from sb3_selfimitation.imitation.discriminator import Imitation
 
-DISCRIMINATOR = {"learning_rate": 1e-4, "batch_size": None, "entropy_bonus": 1e-3}
+
+class PaperImitation(Imitation):
+    """One full-batch step a rollout, and the reward ``-log(1 - D)``, which is always positive."""
+
+    centered, max_samples = False, sys.maxsize
+    training = MappingProxyType({"learning_rate": 1e-4, "batch_size": None, "entropy_bonus": 1e-3})
+    reward_of_logits = staticmethod(softplus)
 
 
 class PaperEpisodes(BestEpisodes):
@@ -17,7 +28,7 @@ class PaperEpisodes(BestEpisodes):
             return gain > 0
         return new.total_reward / new.length > old["total_reward"] / old["length"]
 
-    def _retire(self) -> None:
+    def _retire(self, credit_quality: float) -> None:
         pass
 
     def weights(self) -> np.ndarray:

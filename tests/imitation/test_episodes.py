@@ -8,9 +8,9 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFram
 from tasks import FAST, Counter, Watch
 
 from sb3_selfimitation import SIPPO
-from sb3_selfimitation.imitation.buffer import RECENT_EPISODES, BestEpisodes
-from sb3_selfimitation.imitation.episodes import GrowingEpisode
-from sb3_selfimitation.imitation.normalization import Normalization
+from sb3_selfimitation.experience.episodes import GrowingEpisode
+from sb3_selfimitation.experience.normalization import Normalization
+from sb3_selfimitation.imitation.best_episodes import RECENT_EPISODES, BestEpisodes
 from sb3_selfimitation.imitation.paper import PaperEpisodes
 
 
@@ -93,10 +93,10 @@ def test_past_the_limit_an_even_sample_is_kept(pieces, limit):
 
 def test_training_goes_on_within_the_limit_when_no_episode_ends():
     model = SIPPO("MlpPolicy", Counter(length=-1), **FAST)
-    model.imitation.storage_bytes = 11 * 24 * 50  # 50 steps for each of ten stored episodes and one unfinished
+    model._agent.storage_bytes = 11 * 24 * 50  # 50 steps for each of ten stored episodes and one unfinished
     model.learn(1000)
     assert model.num_timesteps >= 1000
-    assert 25 <= len(model.imitation.assembler._unfinished[0].finish()["actions"]) <= 50
+    assert 25 <= len(model._agent.assembler._unfinished[0].finish()["actions"]) <= 50
 
 
 def episode(total, tag=0, length=1):

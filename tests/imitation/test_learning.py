@@ -6,15 +6,16 @@ from stable_baselines3.common.env_util import make_vec_env
 from tasks import FAST, Counter, Drift, Lock, Random, Watch, mean_return, weights
 
 from sb3_selfimitation import SIPPO, SelfImitationCallback
+from sb3_selfimitation.adapters.streams import Stream
 from sb3_selfimitation.engine.update import Settings
+from sb3_selfimitation.experience.features import Encoder
+from sb3_selfimitation.experience.moments import Moments
+from sb3_selfimitation.experience.normalization import Normalization
+from sb3_selfimitation.experience.rollout import Rollout
+from sb3_selfimitation.exploration.novelty import ARCHIVE_SIZE, Novelty
 from sb3_selfimitation.functional.logits import sigmoid
 from sb3_selfimitation.imitation.cloning import clone_best_episodes
 from sb3_selfimitation.imitation.discriminator import Discriminator
-from sb3_selfimitation.imitation.features import Encoder, Moments
-from sb3_selfimitation.imitation.normalization import Normalization
-from sb3_selfimitation.imitation.novelty import ARCHIVE_SIZE, Novelty
-from sb3_selfimitation.imitation.rollout import Rollout
-from sb3_selfimitation.imitation.streams import Stream
 
 
 def demonstrate(learner, lock):
@@ -36,7 +37,7 @@ def test_cloning_moves_the_actions_and_keeps_their_noise(use_sde):
     model.add_demonstration(states, np.full((50, *model.action_space.shape), 0.8), np.ones(50))
     model.learn(256)
     noise, before = model.policy.log_std.tolist(), model.predict(states, deterministic=True)[0].mean()
-    clone_best_episodes(model._networks(), [model.imitation], Normalization(model.env), Settings(10, 64, 0.2, 0.5), 256)
+    clone_best_episodes(model._networks(), [model._agent.lesson()], Normalization(model.env), Settings(10, 64, 0.2, 0.5), 256)
     assert model.predict(states, deterministic=True)[0].mean() > before + 0.02
     assert model.policy.log_std.tolist() == noise
 
@@ -92,7 +93,7 @@ def test_the_published_recipe_imitates_at_a_fixed_weight_even_ties():
     logged = model.learn(64, log_interval=None).logger.name_to_value
     assert logged["self_imitation/weight"] == 0.8
     assert logged["self_imitation/reward_mean"] == pytest.approx(np.log(2), abs=0.02)  # -log(1 - D), and D starts at 1/2
-    assert model.imitation.discriminator.network.optimizer.steps == [2]
+    assert model._agent.sources["imitation"].discriminator.network.optimizer.steps == [2]
     assert logged.get("self_imitation/cloning") == 0
 
 
@@ -113,7 +114,7 @@ def test_a_made_up_reward_pays_neither_for_dying_nor_for_stalling(offset):
         stream = Stream(2, rng, neutral)
         for _ in range(15):
             states, dones = rng.normal(size=(257, 8, 2)).astype(np.float32), rng.random((256, 8)) < 0.1
-            rollout = Rollout(*[None] * 8, dones, np.zeros_like(dones), None, None)
+            rollout = Rollout(*[None] * 8, dones, np.zeros_like(dones), *[None] * 4)
             advantages = stream.advantages(offset + states[:-1, :, 0], states[:-1], states[1:], rollout)
         advantage_of_ending[neutral] = advantages[dones].mean() - advantages[~dones].mean()
     assert abs(advantage_of_ending[True]) < 0.25
@@ -136,7 +137,7 @@ def test_novelty_counts_steps_whatever_the_units():
         novelty = Novelty(2, np.random.default_rng(0))
         novelty.visit(walk[:-1] * units, walk[1:] * units)
         assert len(novelty.archive) == ARCHIVE_SIZE
-        rewards.append(novelty.rewards(np.stack([walk[100], walk.max(0) + 20, walk.max(0) + 200]) * units))
+        rewards.append(novelty.of_states(np.stack([walk[100], walk.max(0) + 20, walk.max(0) + 200]) * units))
     np.testing.assert_allclose(*rewards, rtol=1e-2)
     assert rewards[0][0] < rewards[0][1] < rewards[0][2]
 

@@ -3,10 +3,10 @@
 import numpy as np
 
 from sb3_selfimitation.engine.mlp import Perceptron
+from sb3_selfimitation.experience.moments import Moments
+from sb3_selfimitation.experience.rollout import Rollout
 from sb3_selfimitation.functional.advantages import gae
-from sb3_selfimitation.imitation.features import Moments
-from sb3_selfimitation.imitation.rollout import Rollout
-from sb3_selfimitation.state import Stateful
+from sb3_selfimitation.saving.state import Stateful
 
 GAMMA, GAE_LAMBDA = 0.99, 0.95
 SCALE_MEMORY = 256  # steps: any usual PPO rollout sets its own scale, and A2C's few steps are averaged

@@ -2,30 +2,34 @@
 
 import numpy as np
 
+from sb3_selfimitation.credit.redistribution import Mode, Redistribution
+from sb3_selfimitation.experience.moments import Moments
+from sb3_selfimitation.experience.rollout import Rollout
 from sb3_selfimitation.functional.advantages import discounted_sum
-from sb3_selfimitation.imitation.features import Moments
-from sb3_selfimitation.imitation.redistribution import Mode, Redistribution
-from sb3_selfimitation.imitation.rollout import Rollout
-from sb3_selfimitation.state import Stateful
+from sb3_selfimitation.saving.state import Stateful
 
 _CREDIT_HORIZON = 20  # the steps over which GAE, at its usual settings, carries a reward back
+_FEATURES_AT_ONCE = 1_000_000  # a larger rollout is taken in parts, to bound memory
 DENSE_SHARE = 0.9  # a reward that is non-zero on more steps than this is left as it is
 
 
 class EnvStream(Stateful):
     """Chooses the rewards that the policy's critic learns, and whether a time limit bootstraps."""
 
-    saved = ("redistribution", "paid", "paid_mid_episode", "discounted_returns")
+    saved = ("paid", "paid_mid_episode", "discounted_returns", "credit_quality")
 
-    def __init__(self, n_states: int, n_actions: int, rng: np.random.Generator):
-        self.redistribution = Redistribution(n_states, n_actions, rng)
+    def __init__(self, redistribution: Redistribution, rescale: bool):
+        self.redistribution, self.credit_quality = redistribution, 0.0
         self.paid, self.paid_mid_episode = Moments(1, memory=4096), Moments(1, memory=4096)
         self.discounted_returns = Moments(1, memory=200_000)
-        self.always_normalize = False  # whether rewards that stay where they were paid are rescaled too
+        self.always_normalize = rescale  # whether rewards that stay where they were paid are rescaled too
         self._running_returns: np.ndarray = np.zeros(0)
 
     @property
-    def guidance(self) -> float:
+    def rewarded(self) -> bool:
+        return bool(self.paid.mean[0])
+
+    def _credit_quality(self) -> float:
         """From 0 to 1: how well the stream's rewards tell each step what it earned."""
         if self.redistribution.mode != Mode.AS_PAID:
             return self.redistribution.fit_quality
@@ -43,7 +47,23 @@ class EnvStream(Stateful):
         self.discounted_returns.update(returns)
         return rewards / self.discounted_returns.std
 
-    def rewrite(self, rollout: Rollout, gamma: float, redistribute: bool) -> tuple[np.ndarray, np.ndarray] | None:
+    def _redistributed(self, rollout: Rollout) -> np.ndarray | None:
+        credit, (n_steps, n_envs), rewards = self.redistribution, rollout.dones.shape, []
+        at_once = max(1, _FEATURES_AT_ONCE // (n_envs * len(credit.basis.groups)))
+        if not credit.warm_up(rollout.steps):
+            return None
+        for start in range(0, n_steps, at_once):
+            steps = rollout.steps.take(slice(start, start + at_once))
+            credit.observe(steps)
+            rewards.append(credit.rewards(steps) + credit.remainders if credit.mode else steps.rewards)
+        return np.concatenate(rewards) if credit.mode else None
+
+    def rewrite(self, rollout: Rollout, redistribute: bool) -> tuple[np.ndarray, np.ndarray] | None:
+        rewritten = self._rewrite(rollout, rollout.gamma, redistribute)
+        self.credit_quality = self._credit_quality()
+        return rewritten
+
+    def _rewrite(self, rollout: Rollout, gamma: float, redistribute: bool) -> tuple[np.ndarray, np.ndarray] | None:
         """Rewards and bootstraps, or None to leave the algorithm's own."""
         paid = rollout.rewards != 0
         self.paid.update(paid.astype(float))
@@ -51,7 +71,7 @@ class EnvStream(Stateful):
         if not redistribute or self.paid.mean[0] > DENSE_SHARE:
             self.redistribution.interrupt()
             self.redistribution.mode = int(Mode.AS_PAID)
-        elif (rewards := self.redistribution(rollout)) is not None:
+        elif (rewards := self._redistributed(rollout)) is not None:
             return self._normalize(rewards, rollout, gamma), rollout.bootstraps
 
         if self.paid_mid_episode.mean[0] > 0 or self.paid.mean[0] == 0:

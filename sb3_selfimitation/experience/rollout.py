@@ -2,20 +2,12 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
+from sb3_selfimitation.experience.features import Encoder
+from sb3_selfimitation.experience.steps import Steps
 from sb3_selfimitation.functional.observations import Observations, map_obs, take
-from sb3_selfimitation.imitation.features import Encoder
-
-
-class Transitions(NamedTuple):
-    """A rollout's features, ``(steps, envs, n)``. States are not standardised; actions lie in [-1, 1]."""
-
-    states: np.ndarray
-    actions: np.ndarray
-    next_states: np.ndarray
 
 
 @dataclass
@@ -43,13 +35,15 @@ class Rollout:
     truncated: np.ndarray
     values: np.ndarray
     bootstraps: np.ndarray
+    gamma: float
+    gae_lambda: float
 
     @property
     def terminated(self) -> np.ndarray:
         return self.dones & ~self.truncated
 
     @cached_property
-    def transitions(self) -> Transitions:
+    def steps(self) -> Steps:
         n_steps, n_envs = self.dones.shape
         states = self.encoder.states(self.observations, n_steps, n_envs)
         next_states = np.concatenate([states[1:], self.encoder.states(self.last_observations, 1, n_envs)])
@@ -57,7 +51,10 @@ class Rollout:
         if finals := self.final_observations:
             stacked = map_obs(lambda *arrays: np.stack(arrays), *finals.values())
             next_states[tuple(zip(*finals, strict=True))] = self.encoder.states(stacked, len(finals))
-        return Transitions(states, self.encoder.actions(self.actions), next_states)
+        starts = np.vstack([self.starts, self.dones[:-1]])
+        return Steps(
+            states, self.encoder.actions(self.actions), next_states, self.rewards, starts, self.dones, self.terminated
+        )
 
     def columns(self, envs: slice) -> "Rollout":
         """The part that one agent played."""
@@ -68,5 +65,7 @@ class Rollout:
             last_observations=take(self.last_observations, envs),
             final_observations={(step, env - envs.start): obs for (step, env), obs in finals if envs.start <= env < envs.stop},
             starts=self.starts[envs],
+            gamma=self.gamma,
+            gae_lambda=self.gae_lambda,
             **{name: take(getattr(self, name), np.s_[:, envs]) for name in by_step},
         )

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from sb3_selfimitation.imitation.features import Moments
-from sb3_selfimitation.imitation.regression import RelevanceRegression
-from sb3_selfimitation.imitation.rollout import Rollout, Transitions
-from sb3_selfimitation.state import Stateful
+from sb3_selfimitation.credit.regression import RelevanceRegression
+from sb3_selfimitation.experience.moments import Moments
+from sb3_selfimitation.experience.steps import Steps
+from sb3_selfimitation.saving.state import Stateful
 
 MAX_ROWS = 400  # payouts remembered
 N_SCORED = 50  # the latest payouts, by which the fit is judged
@@ -42,14 +42,13 @@ class RewardBasis(Stateful):
         weights = rng.standard_normal((n_inputs, n_units)) * (rng.random((n_inputs, n_units)).argsort(0) < fan_in)
         return np.vstack([weights / np.linalg.norm(weights, axis=0), rng.standard_normal(n_units)]).astype(np.float32)
 
-    def __call__(self, rollout: Rollout, span: slice) -> np.ndarray:
-        """``(steps, envs, features)`` for these steps of the rollout."""
+    def __call__(self, steps: Steps) -> np.ndarray:
+        """One more axis than the steps have."""
 
         def units(inputs: np.ndarray, weights: np.ndarray) -> np.ndarray:
             return np.maximum(inputs @ weights[:-1] + weights[-1], 0)
 
-        steps = Transitions(*(array[span] for array in rollout.transitions))
-        dones, terminated = rollout.dones[span], rollout.terminated[span]
+        dones, terminated = steps.dones, steps.terminated
         before, after, actions = (
             array.reshape(dones.size, -1)
             for array in ((steps.states - self.mean) / self.std, (steps.next_states - self.mean) / self.std, steps.actions)
@@ -67,6 +66,7 @@ class PayoutModel(Stateful):
     """Regresses payouts on sums of features, and scores itself on each payout before learning from it."""
 
     saved = ("sums", "payouts", "errors", "weights", "regression")
+    growing = ("sums", "payouts", "errors")
 
     def __init__(self, groups: np.ndarray):
         self.regression = RelevanceRegression(groups)

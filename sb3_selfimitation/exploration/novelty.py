@@ -2,21 +2,23 @@
 
 import numpy as np
 
-from sb3_selfimitation.imitation.features import Moments
-from sb3_selfimitation.state import Stateful
+from sb3_selfimitation.experience.moments import Moments
+from sb3_selfimitation.experience.steps import RewardSource, Steps
 
 ARCHIVE_SIZE = 2048
 _N_GROUPS, _CHUNK = 16, 256
 
 
-class Novelty(Stateful):
+class Novelty(RewardSource):
     """``log(1 + distance)`` to the nearest states of an even sample of all visits. Unlike a divergence, it cannot saturate.
 
     Each feature is measured in its typical change per step, so a distance is roughly the steps it takes to cover it,
     whatever the units. Fast features, such as joint speeds, are then played down: any value of theirs is a few steps away.
     """
 
-    saved = ("archive", "n_offered", "changes", "rng")
+    saved = ("archive", "n_offered", "changes")
+    growing = ("archive",)
+    metric, learns_first = "novelty", False
 
     def __init__(self, n_features: int, rng: np.random.Generator):
         self.archive = np.zeros((0, n_features), np.float32)
@@ -40,7 +42,14 @@ class Novelty(Stateful):
         slowness = self.archive.std(0) / self._strides() + 1e-6
         return slowness / slowness.max()
 
-    def rewards(self, states: np.ndarray) -> np.ndarray:
+    def observe(self, steps: Steps) -> dict[str, float]:
+        self.visit(*(array.reshape(steps.dones.size, -1) for array in (steps.states, steps.next_states)))
+        return {}
+
+    def rewards(self, steps: Steps) -> np.ndarray:
+        return self.of_states(steps.next_states)
+
+    def of_states(self, states: np.ndarray) -> np.ndarray:
         if len(self.archive) < _N_GROUPS:
             return np.zeros(states.shape[:-1])
         center, unit = self.archive.mean(0), self._strides() / self.emphasis()

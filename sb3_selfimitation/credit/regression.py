@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sb3_selfimitation.state import Stateful
+from sb3_selfimitation.saving.state import Stateful
 
 
 class RelevanceRegression(Stateful):

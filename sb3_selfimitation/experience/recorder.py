@@ -7,11 +7,11 @@ import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
+from sb3_selfimitation.experience.episodes import compact
+from sb3_selfimitation.experience.features import Encoder
+from sb3_selfimitation.experience.normalization import Normalization, running_statistics
+from sb3_selfimitation.experience.rollout import Rollout
 from sb3_selfimitation.functional.observations import Observations, arrays_of, map_obs, put, take
-from sb3_selfimitation.imitation.episodes import compact
-from sb3_selfimitation.imitation.features import Encoder
-from sb3_selfimitation.imitation.normalization import Normalization, running_statistics
-from sb3_selfimitation.imitation.rollout import Rollout
 
 # A value that SB3 added to a larger float32 reward than this is lost to rounding.
 _LARGEST_SEPARABLE_REWARD = 1e4
@@ -116,4 +116,6 @@ class Recorder:
             truncated=self._truncated,
             values=buffer.values,
             bootstraps=self._bootstraps(),
+            gamma=buffer.gamma,
+            gae_lambda=buffer.gae_lambda,
         )

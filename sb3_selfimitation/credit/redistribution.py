@@ -4,13 +4,11 @@ from enum import IntEnum
 
 import numpy as np
 
-from sb3_selfimitation.imitation.features import Moments
-from sb3_selfimitation.imitation.reward_model import CONSTANT, MAX_ROWS, PayoutModel, RewardBasis
-from sb3_selfimitation.imitation.rollout import Rollout
-from sb3_selfimitation.state import Stateful
+from sb3_selfimitation.credit.reward_model import CONSTANT, MAX_ROWS, PayoutModel, RewardBasis
+from sb3_selfimitation.experience.moments import Moments
+from sb3_selfimitation.experience.steps import RewardSource, Steps
 
 _WARM_UP_STEPS = 500  # seen before the features' scale is fixed
-_FEATURES_AT_ONCE = 1_000_000  # a larger rollout is taken in parts, to bound memory
 _PAID_SHARE = 0.2  # of masked rewards stays as paid, in case the agent has a say in the mask that we cannot see
 _REFIT_STEPS = 1000, 8000  # the least steps between fits, while rows are few and once they are many
 
@@ -21,7 +19,7 @@ class Mode(IntEnum):
     UNMASKED = 2  # rewards belong to their steps, but most are lost at random
 
 
-class Redistribution(Stateful):
+class Redistribution(RewardSource):
     """Decides which kind of reward the env pays, and models it.
 
     Each payout, and each end of an episode, closes a segment of steps. One model explains the payout by the
@@ -37,6 +35,7 @@ class Redistribution(Stateful):
         self.mode = int(Mode.AS_PAID)
         self.steps_since_fit = self.rows_since_fit = 0
         self._open_sums: dict[int, np.ndarray] = {}
+        self.remainders: np.ndarray = np.zeros((0, 0))  # what the model missed of the payouts in the steps last observed
 
     def interrupt(self) -> None:
         """Forget the open segments, because steps were skipped."""
@@ -94,25 +93,16 @@ class Redistribution(Stateful):
         """
         return 1.0 if self.by_segment.pays_flags else float(np.clip(1 - 2 * self.by_segment.quality, 0, 1))
 
-    def __call__(self, rollout: Rollout) -> np.ndarray | None:
-        """New rewards, on the scale of the paid ones, or None if those should stay."""
+    def warm_up(self, played: Steps) -> bool:
+        """Whether enough steps have been seen to fix the features' scale."""
         if self.states.count < _WARM_UP_STEPS:
-            self.states.update(rollout.transitions.states)
-            if self.states.count < _WARM_UP_STEPS:
-                return None
+            self.states.update(played.states)
             self.basis.mean[:], self.basis.std[:] = self.states.mean, self.states.std
+        return self.states.count >= _WARM_UP_STEPS
 
-        self._open_sums |= {env: np.zeros(len(self.basis.groups)) for env in np.flatnonzero(rollout.starts).tolist()}
-        n_steps, n_envs = rollout.dones.shape
-        at_once = max(1, _FEATURES_AT_ONCE // (n_envs * len(self.basis.groups)))
-        rewards = np.concatenate(
-            [self._rewards(rollout, slice(start, start + at_once)) for start in range(0, n_steps, at_once)]
-        )
-        return None if self.mode == Mode.AS_PAID else rewards
-
-    def _rewards(self, rollout: Rollout, span: slice) -> np.ndarray:
-        """Learn from these steps, then give them their rewards."""
-        features, paid, dones = self.basis(rollout, span), rollout.rewards[span], rollout.dones[span]
+    def observe(self, played: Steps) -> dict[str, float]:
+        self._open_sums |= {env: np.zeros(len(self.basis.groups)) for env in np.flatnonzero(played.starts[0]).tolist()}
+        features, paid, dones = self.basis(played), played.rewards, played.dones
         self.features.update(features)
         steps, envs, sums = self._close_segments(features, (paid != 0) | dones)
         payouts = paid[steps, envs]
@@ -126,15 +116,22 @@ class Redistribution(Stateful):
         first_payout = payouts.any() and not self.by_segment.weights.any()
         if first_payout or (self.rows_since_fit > n_rows / 50 and self.steps_since_fit >= interval):
             self._refit()
+        self.remainders = np.zeros(dones.shape)
+        if self.mode == Mode.SPREAD:
+            self.remainders[steps, envs] = self._remainder_share() * (payouts - sums @ self.by_segment.weights)
+        return self.metrics()
 
+    def metrics(self) -> dict[str, float]:
+        return {"redistribution_mode": self.mode} | ({"redistribution_fit": self.fit_quality} if self.mode else {})
+
+    def rewards(self, steps: Steps) -> np.ndarray:
+        features, paid = self.basis(steps), steps.rewards
         if self.mode == Mode.UNMASKED:
             pay_rate = 1 / self.by_segment.sums[:, CONSTANT].mean()
             expected = pay_rate * self.by_last_step.step_rewards(features, with_end=True)
             return expected + _PAID_SHARE * (paid - expected)
         if self.mode == Mode.SPREAD:
-            rewards = self.by_segment.step_rewards(features)
-            rewards[steps, envs] += self._remainder_share() * (payouts - sums @ self.by_segment.weights)
-            return rewards
+            return self.by_segment.step_rewards(features)
         return paid
 
     @property

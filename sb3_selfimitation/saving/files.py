@@ -16,7 +16,9 @@ from typing import IO, Any
 
 import cloudpickle
 
-FORMAT_VERSION = 1
+from sb3_selfimitation.saving.migrations import MIGRATIONS
+
+FORMAT_VERSION = 2
 _VERSION_MEMBER, _STATE_MEMBER = "self_imitation_format", "self_imitation.pkl"
 
 Location = str | os.PathLike | io.BufferedIOBase
@@ -65,7 +67,7 @@ def locate(path: Location) -> Any:
 
 
 def read_state(path: Location, kind: str) -> dict[str, Any] | None:
-    """The state that ``append_state`` wrote, or None for a zip from stock SB3."""
+    """The state that ``append_state`` wrote, in the current format, or None for a zip from stock SB3."""
     try:
         with zipfile.ZipFile(locate(path)) as archive:
             if _VERSION_MEMBER not in archive.namelist():
@@ -81,4 +83,7 @@ def read_state(path: Location, kind: str) -> dict[str, Any] | None:
         raise ValueError(f"{path} is cut off or damaged, or wasn't a zip-file ({error})") from error
     if saved["kind"] != kind:
         raise ValueError(f"{path} was saved by {saved['kind']}, so load it with that class, not with {kind}")
-    return saved["state"]
+    state = saved["state"]
+    for older in range(version, FORMAT_VERSION):
+        state = MIGRATIONS[older](kind, state)
+    return state

@@ -10,7 +10,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.type_aliases import GymEnv
 
 from sb3_selfimitation.arguments import ArgumentError
-from sb3_selfimitation.persistence import Location, append_state, atomic_write, locate, read_state
+from sb3_selfimitation.saving.files import Location, append_state, atomic_write, locate, read_state
 
 Model = TypeVar("Model", bound="SafeSaving")
 

@@ -4,8 +4,8 @@ from typing import TypedDict
 
 import numpy as np
 
+from sb3_selfimitation.experience.rollout import Rollout
 from sb3_selfimitation.functional.observations import Observations, arrays_of, map_obs, take
-from sb3_selfimitation.imitation.rollout import Rollout
 
 STORAGE_BYTES = 4 << 30  # for the best episodes and the unfinished ones of one model
 MAX_STORED_STEPS = 200_000  # per episode

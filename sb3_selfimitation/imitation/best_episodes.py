@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
+from sb3_selfimitation.experience.episodes import Episode, GrowingEpisode
 from sb3_selfimitation.functional.observations import Observations, map_obs, take
-from sb3_selfimitation.imitation.episodes import Episode, GrowingEpisode
-from sb3_selfimitation.state import Stateful
+from sb3_selfimitation.saving.state import Stateful
 
 RECENT_EPISODES = 100  # the window that stands for the current policy
 EXCEPTIONAL_LEAD = 4.0  # in units of that window's spread: more than luck explains
@@ -21,7 +21,7 @@ class BestEpisodes(Stateful):
     - One that is older than the recent window leaves, unless it is exceptional or a demonstration.
     """
 
-    saved = ("episodes", "expiries", "recent_returns", "recent_lengths", "n_seen", "guidance")
+    saved = ("episodes", "expiries", "recent_returns", "recent_lengths", "n_seen")
 
     def __init__(self, capacity: int):
         self.capacity = capacity
@@ -30,7 +30,6 @@ class BestEpisodes(Stateful):
         self.recent_returns: list[float] = []
         self.recent_lengths: list[int] = []
         self.n_seen = 0
-        self.guidance = 0.0  # from 0 to 1: how well the rewards tell each step what it earned
 
     def _outranks(self, new: GrowingEpisode, old: Episode) -> bool:
         return new.total_reward >= old["total_reward"]
@@ -42,27 +41,27 @@ class BestEpisodes(Stateful):
             self.expiries.insert(rank, expiry)
         del self.episodes[self.capacity :], self.expiries[self.capacity :]
 
-    def _spread(self, returns: list[float]) -> float:
+    def _spread(self, returns: list[float], credit_quality: float) -> float:
         """Their standard deviation, or up to twice that if every step is well rewarded and returns seldom tie.
 
         Such returns often have a long tail of lucky episodes, which hold no lesson that their rewards have not taught.
         """
-        return float(np.std(returns) * (1 + self.guidance * (1 - self.tied_share())))
+        return float(np.std(returns) * (1 + credit_quality * (1 - self.tied_share())))
 
-    def _retire(self) -> None:
-        exceptional = np.mean(self.recent_returns) + EXCEPTIONAL_LEAD * self._spread(self.recent_returns)
+    def _retire(self, credit_quality: float) -> None:
+        exceptional = np.mean(self.recent_returns) + EXCEPTIONAL_LEAD * self._spread(self.recent_returns, credit_quality)
         for index in reversed(range(len(self.episodes))):
             if self.expiries[index] <= self.n_seen and self.episodes[index]["total_reward"] <= exceptional:
                 del self.episodes[index], self.expiries[index]
 
-    def add(self, played: list[GrowingEpisode]) -> None:
+    def add(self, played: list[GrowingEpisode], credit_quality: float = 0.0) -> None:
         """Offer the episodes that the policy has just played, oldest first."""
         if not played:
             return
         self.recent_returns = (self.recent_returns + [episode.total_reward for episode in played])[-RECENT_EPISODES:]
         self.recent_lengths = (self.recent_lengths + [episode.length for episode in played])[-RECENT_EPISODES:]
         self.n_seen += len(played)
-        self._retire()
+        self._retire(credit_quality)
         for episode in played:
             self._insert(episode, self.n_seen + RECENT_EPISODES)
 
@@ -86,14 +85,14 @@ class BestEpisodes(Stateful):
         margins = np.where(self.returns - baseline > 1e-6 * abs(baseline), self.returns - baseline, 0.0)
         return margins / (margins.sum() or 1.0)
 
-    def lead(self, n_recent: int = RECENT_EPISODES) -> float:
+    def lead(self, credit_quality: float, n_recent: int = RECENT_EPISODES) -> float:
         """How far the sampled episodes are ahead of recent ones, in units of the latter's spread."""
         weights = self.weights()
         if not weights.any():
             return 0.0
         recent = self.recent_returns[-n_recent:]
         margin = weights @ self.returns - np.mean(recent)
-        return float(margin / max(self._spread(recent), 0.01 * abs(margin), 1e-300))
+        return float(margin / max(self._spread(recent, credit_quality), 0.01 * abs(margin), 1e-300))
 
     def length_ratio(self) -> float:
         """How many times as long as recent episodes the sampled ones are."""

@@ -12,10 +12,10 @@ from stable_baselines3.common.vec_env import VecNormalize
 from tasks import Counter, Drift, Watch, mean_return
 
 from sb3_selfimitation import SIPPO
+from sb3_selfimitation.adapters import env_stream
+from sb3_selfimitation.credit.redistribution import Mode
+from sb3_selfimitation.credit.reward_model import MAX_ROWS
 from sb3_selfimitation.envs import DelayedReward, EpisodicReward, MaskedReward
-from sb3_selfimitation.imitation import redistribution
-from sb3_selfimitation.imitation.redistribution import Mode
-from sb3_selfimitation.imitation.reward_model import MAX_ROWS
 
 # With gamma 0, the critic's targets are the rewards themselves.
 FROZEN = {"n_steps": 250, "batch_size": 1000, "n_epochs": 1, "learning_rate": 0, "gamma": 0, "imitation_coef": 0, "seed": 0}
@@ -42,18 +42,16 @@ def test_recovers_a_nonlinear_reward(wrapper, mode):
     assert model.logger.name_to_value["self_imitation/redistribution_mode"] == mode
     assert model.logger.name_to_value["self_imitation/redistribution_fit"] > 0.85
     assert np.corrcoef(rewards, dense)[0, 1] > (0.6 if mode == Mode.UNMASKED else 0.95)  # masking leaves 0.2
-    assert len(model.imitation.env_stream.redistribution.by_segment.sums) <= MAX_ROWS
+    assert len(model._agent.credit.by_segment.sums) <= MAX_ROWS
 
 
 def test_a_rollout_taken_in_parts_gives_the_same_sums(monkeypatch):
     def payouts_and_sums():
-        model = last_rewards(lambda: DelayedReward(Drift(length=70), 30), 2000)[
-            0
-        ].imitation.env_stream.redistribution.by_segment
+        model = last_rewards(lambda: DelayedReward(Drift(length=70), 30), 2000)[0]._agent.credit.by_segment
         return np.column_stack([model.payouts, model.sums])
 
     whole = payouts_and_sums()
-    monkeypatch.setattr(redistribution, "_FEATURES_AT_ONCE", 10_000)
+    monkeypatch.setattr(env_stream, "_FEATURES_AT_ONCE", 10_000)
     np.testing.assert_allclose(payouts_and_sums(), whole, atol=1e-3)
 
 

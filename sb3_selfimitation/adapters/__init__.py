@@ -1,0 +1,1 @@
+"""Adapters hand the rewards of sources to SB3's buffers."""

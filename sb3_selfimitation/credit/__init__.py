@@ -1,0 +1,1 @@
+"""Move late rewards to the steps that earned them."""

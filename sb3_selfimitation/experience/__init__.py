@@ -1,0 +1,1 @@
+"""What the agent has seen: steps, episodes and their features."""

@@ -1,0 +1,1 @@
+"""Rewards for going where the agent has not been."""

@@ -1,0 +1,1 @@
+"""Files, strict loading of state, and migrations."""
