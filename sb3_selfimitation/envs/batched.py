@@ -23,6 +23,11 @@ def can_batch(env_id: str, env_kwargs: dict[str, Any]) -> bool:
     return env_id in MUJOCO_IDS and known and env_kwargs.get("render_mode") in (None, "rgb_array")
 
 
+def _usable_cores() -> int:
+    """A cluster job or a container may be pinned to a few of the machine's cores."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def make_mujoco_vec_env(
     env_id: str,
     n_envs: int = 1,
@@ -38,7 +43,7 @@ def make_mujoco_vec_env(
     :param seed: Simulation ``i`` gets ``seed + i``
     :param monitor_dir: Where to write a Monitor file
     :param env_kwargs: For ``gym.make``. Any that change the task itself get Gymnasium's own env in a DummyVecEnv.
-    :param n_threads: 0 uses all cores
+    :param n_threads: 0 uses all the cores that this process may run on
     """
     if env_id not in MUJOCO_IDS:
         raise ValueError(f"`env_id` must be {choice(*MUJOCO_IDS).allowed}, not {env_id!r}. Use SB3's make_vec_env for it.")
@@ -68,7 +73,7 @@ class BatchedMujoco(VecEnv):
         self._time_limit = self.spec.max_episode_steps or np.inf
         self._form, task_name = MUJOCO_IDS[env_id]
         task = TASKS[task_name]
-        self._sims = Batch(self._base.model, n_envs, min(n_threads or os.cpu_count() or 1, n_envs), task.needs_contact_forces)
+        self._sims = Batch(self._base.model, n_envs, min(n_threads or _usable_cores(), n_envs), task.needs_contact_forces)
         self._task = task(self._sims, show_position=self._form == "Sparse")
         self._scratch, self._compute_contact_forces = mujoco.MjData(self._base.model), mujoco.mj_rnePostConstraint
         self._settings = {

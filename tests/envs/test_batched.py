@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 from stable_baselines3.common.env_util import make_vec_env
@@ -57,3 +59,20 @@ def test_a_changed_task_gets_gymnasiums_env():
 def test_wrong_arguments_are_named(name, kwargs):
     with pytest.raises(ValueError, match=name):
         make_mujoco_vec_env(**{"env_id": "NoisyHopper-v5"} | kwargs)
+
+
+@pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="needs Linux")
+def test_a_process_pinned_to_one_core_starts_no_threads():
+    def new_threads(**kwargs):
+        before = set(os.listdir("/proc/self/task"))
+        env = make_mujoco_vec_env("Hopper-v5", 4, **kwargs)
+        env.reset()
+        env.step(np.zeros((4, 3)))
+        return len(set(os.listdir("/proc/self/task")) - before)
+
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
+    try:
+        assert (new_threads(), new_threads(n_threads=3)) == (0, 2)
+    finally:
+        os.sched_setaffinity(0, cores)
