@@ -23,11 +23,6 @@ def can_batch(env_id: str, env_kwargs: dict[str, Any]) -> bool:
     return env_id in MUJOCO_IDS and known and env_kwargs.get("render_mode") in (None, "rgb_array")
 
 
-def _usable_cores() -> int:
-    """A cluster job or a container may be pinned to a few of the machine's cores."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def make_mujoco_vec_env(
     env_id: str,
     n_envs: int = 1,
@@ -62,8 +57,7 @@ class BatchedMujoco(VecEnv):
 
     def __init__(self, env_id: str, n_envs: int, env_kwargs: dict[str, Any], monitor_dir: str | None, n_threads: int):
         # Imported here, so that users of other simulators do not load MuJoCo and its OpenGL bindings.
-        import mujoco
-        from mujoco.batch import Batch
+        from sb3_selfimitation.envs.simulations import Simulations
 
         self._template = gym.make(env_id, **{"render_mode": "rgb_array", **env_kwargs})
         self._base = cast(Any, self._template.unwrapped)
@@ -73,9 +67,8 @@ class BatchedMujoco(VecEnv):
         self._time_limit = self.spec.max_episode_steps or np.inf
         self._form, task_name = MUJOCO_IDS[env_id]
         task = TASKS[task_name]
-        self._sims = Batch(self._base.model, n_envs, min(n_threads or _usable_cores(), n_envs), task.needs_contact_forces)
+        self._sims = Simulations(self._base.model, n_envs, n_threads, task.fields, task.needs_contact_forces)
         self._task = task(self._sims, show_position=self._form == "Sparse")
-        self._scratch, self._compute_contact_forces = mujoco.MjData(self._base.model), mujoco.mj_rnePostConstraint
         self._settings = {
             name: self._template.get_wrapper_attr(name) for name in self.spec.kwargs.keys() & {"mask_prob", "threshold"}
         }
@@ -91,19 +84,18 @@ class BatchedMujoco(VecEnv):
             header: dict[str, float | str] = {"t_start": self._start_time, "env_id": env_id}
             self._writer = ResultsWriter(os.path.join(monitor_dir, f"0.{Monitor.EXT}"), header, self._keywords)
 
+    def _start_state(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """The draws are in Gymnasium's order."""
+        qpos, qvel, noise = self._base.init_qpos, self._base.init_qvel, self._task.reset_noise
+        qpos = qpos + rng.uniform(-noise, noise, len(qpos))
+        if self._task.gaussian_reset_speed:
+            return qpos, qvel + noise * rng.standard_normal(len(qvel))
+        return qpos, qvel + rng.uniform(-noise, noise, len(qvel))
+
     def _restart(self, indices: np.ndarray) -> None:
-        task, base, noise = self._task, self._base, self._task.reset_noise
-        self._sims.reset(indices, stage=0)
-        for index in indices:  # the draws are in Gymnasium's order
-            rng, n_speeds = self._rngs[index], base.model.nv
-            task.qpos[index] = base.init_qpos + rng.uniform(-noise, noise, base.model.nq)
-            speeds = (
-                noise * rng.standard_normal(n_speeds) if task.gaussian_reset_speed else rng.uniform(-noise, noise, n_speeds)
-            )
-            task.qvel[index] = base.init_qvel + speeds
-        if task.fields:
-            self._sims.forward(indices)
-        task.contact_forces[indices] = self._totals[:, indices] = self._lengths[indices] = 0
+        qpos, qvel = zip(*(self._start_state(self._rngs[index]) for index in indices.tolist()), strict=True)
+        self._sims.restart(indices, np.array(qpos), np.array(qvel))
+        self._totals[:, indices] = self._lengths[indices] = 0
 
     def reset(self) -> np.ndarray:
         for index, seed in enumerate(self._seeds):
@@ -112,26 +104,21 @@ class BatchedMujoco(VecEnv):
         self._reset_seeds()
         self._reset_options()
         self.reset_infos = [{} for _ in range(self.num_envs)]
+        self._sims.read_edits()
         self._restart(np.arange(self.num_envs))
         return self._task.observe()
 
     def step_async(self, actions: np.ndarray) -> None:
         if np.shape(actions) != self._task.ctrl.shape:
             raise ValueError(f"`actions` must have shape {self._task.ctrl.shape}, not {np.shape(actions)}")
+        self._sims.read_edits()
         self._task.ctrl[:] = actions
-
-    def _simulate(self) -> None:
-        self._sims.step(nstep=self._base.frame_skip)
-        if self._task.needs_contact_forces:  # a step does not compute them
-            for index in range(self.num_envs):
-                self._compute_contact_forces(self._base.model, self._sims.get_data(index, self._scratch))
-                self._task.contact_forces[index] = self._scratch.cfrc_ext
 
     def step_wait(self) -> VecEnvStepReturn:
         task = self._task
         before = task.position()
-        self._simulate()
-        forward = (task.position() - before) * (task.forward_weight / self._base.dt)
+        self._sims.step(self._base.frame_skip)
+        forward = (task.position() - before) * (task.forward_weight / self._base.frame_skip) / self._sims.timesteps
         if self._form == "Sparse":
             forward *= task.qpos[:, 0] > self._settings["threshold"]
             self._forward_return += forward
@@ -180,9 +167,23 @@ class BatchedMujoco(VecEnv):
             self._writer.close()
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
-        if attr_name == "data":
-            return [self._sims.get_data(index) for index in self._get_indices(indices)]
-        return [self._template.get_wrapper_attr(attr_name) for _ in self._get_indices(indices)]
+        values = self._attribute(attr_name)
+        return [values[index] for index in self._get_indices(indices)]
+
+    def _attribute(self, name: str) -> list[Any]:
+        if name in ("model", "data"):
+            return self._sims.objects()[name]
+        if name == "np_random":
+            return self._rngs
+        if name == "_elapsed_steps":
+            return self._lengths.tolist()
+        if name == "dt":
+            self._sims.read_edits()
+            return (self._sims.timesteps * self._base.frame_skip).tolist()
+        value = self._template.get_wrapper_attr(name)
+        if isinstance(value, gym.Env) or callable(value):  # they would act on the template, which nothing simulates
+            raise AttributeError(f"Batched simulations have no env objects to take `{name}` from. Use SB3's make_vec_env.")
+        return [value] * self.num_envs
 
     def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
         raise NotImplementedError(f"Batched simulations have no env objects to set `{attr_name}` on. Use SB3's make_vec_env.")

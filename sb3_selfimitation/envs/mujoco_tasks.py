@@ -1,9 +1,12 @@
 """Gymnasium's ``-v5`` MuJoCo tasks, with their default arguments, as functions of many simulations at once."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from sb3_selfimitation.envs.simulations import Simulations
 
 
 def _sum_of_squares(array: np.ndarray) -> np.ndarray:
@@ -22,7 +25,6 @@ def _clip(values: np.ndarray, limit: float) -> np.ndarray:
 class Task(ABC):
     """The reward is ``forward_weight`` times the speed of ``position``, plus the reward of ``outcome``.
 
-    :param sims: A ``mujoco.batch.Batch``
     :param show_position: Whether the observation includes the position on the ground
     """
 
@@ -33,12 +35,11 @@ class Task(ABC):
     fields: tuple[str, ...] = ()  # what the batch has to copy out after each call
     needs_contact_forces = False
 
-    def __init__(self, sims: Any, show_position: bool):
-        self.model, self.qpos, self.qvel, self.ctrl = sims.model, sims.qpos, sims.qvel, sims.ctrl
+    def __init__(self, sims: "Simulations", show_position: bool):
+        self.sims, self.qpos, self.qvel, self.ctrl = sims, sims.qpos, sims.qvel, sims.ctrl
         self.pose = self.qpos[:, 0 if show_position else self.n_ground_coordinates :]
-        self.derived = {name: sims.bind(name) for name in self.fields}
-        self.contact_forces = np.zeros((sims.nsim, self.model.nbody, 6))
-        self.never = np.zeros(sims.nsim, bool)
+        self.contact_forces = sims.contact_forces
+        self.never = np.zeros(len(self.qpos), bool)
 
     def position(self) -> np.ndarray:
         return self.qpos[:, 0].copy()
@@ -90,7 +91,7 @@ class Ant(Task):
     fields, needs_contact_forces = ("xpos",), True
 
     def position(self) -> np.ndarray:
-        return self.derived["xpos"][:, 1, 0].copy()
+        return self.sims.derived["xpos"][:, 1, 0].copy()
 
     def observe(self) -> np.ndarray:
         forces = _clip(self.contact_forces[:, 1:], 1).reshape(len(self.qpos), -1)
@@ -107,10 +108,10 @@ class Humanoid(Task):
     fields, needs_contact_forces = ("xipos", "cinert", "cvel", "qfrc_actuator"), True
 
     def position(self) -> np.ndarray:
-        return self.derived["xipos"][:, :, 0] @ self.model.body_mass / self.model.body_mass.sum()
+        return np.vecdot(self.sims.derived["xipos"][:, :, 0], self.sims.masses) / self.sims.masses.sum(1)
 
     def observe(self) -> np.ndarray:
-        derived = self.derived
+        derived = self.sims.derived
         bodies = derived["cinert"][:, 1:], derived["cvel"][:, 1:], derived["qfrc_actuator"][:, 6:], self.contact_forces[:, 1:]
         return np.concatenate((self.pose, self.qvel, *(part.reshape(len(part), -1) for part in bodies)), axis=1)
 
@@ -126,7 +127,7 @@ class HumanoidStandup(Humanoid):
     forward_weight = 0.0
 
     def outcome(self) -> tuple[np.ndarray, np.ndarray]:
-        return self.qpos[:, 2] / self.model.opt.timestep - self.costs() + 1, self.never
+        return self.qpos[:, 2] / self.sims.timesteps - self.costs() + 1, self.never
 
 
 class InvertedDoublePendulum(Task):
@@ -134,13 +135,13 @@ class InvertedDoublePendulum(Task):
     fields = ("site_xpos", "qfrc_constraint")
 
     def observe(self) -> np.ndarray:
-        angles, force = self.qpos[:, 1:], self.derived["qfrc_constraint"][:, :1]
+        angles, force = self.qpos[:, 1:], self.sims.derived["qfrc_constraint"][:, :1]
         return np.concatenate(
             (self.qpos[:, :1], np.sin(angles), np.cos(angles), _clip(self.qvel, 10), _clip(force, 10)), axis=1
         )
 
     def outcome(self) -> tuple[np.ndarray, np.ndarray]:
-        x, _, height = self.derived["site_xpos"][:, 0].T
+        x, _, height = self.sims.derived["site_xpos"][:, 0].T
         fallen = height <= 1
         penalty = 0.01 * x**2 + (height - 2) ** 2 + self.qvel[:, 1:] ** 2 @ (1e-3, 5e-3)
         return 10.0 * ~fallen - penalty, fallen

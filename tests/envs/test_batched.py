@@ -1,5 +1,6 @@
 import os
 
+import mujoco
 import numpy as np
 import pytest
 from stable_baselines3.common.env_util import make_vec_env
@@ -33,6 +34,40 @@ def test_matches_gymnasium_step_by_step(env_id):
                 np.testing.assert_allclose(info["terminal_observation"], wanted["terminal_observation"], atol=1e-9)
                 assert info["episode"] | {"t": 0} == pytest.approx(wanted["episode"] | {"t": 0}, rel=1e-5, abs=1e-4)
     assert n_episodes >= 6
+
+
+@pytest.mark.parametrize("env_id", ["Hopper-v5", "Ant-v5", "Humanoid-v5", "HumanoidStandup-v5"])
+def test_model_and_data_are_each_simulations_own(env_id):
+    def randomized_run(env):
+        env.reset()
+        actions = np.full((2, *env.action_space.shape), 0.1)
+        env.step(actions)
+        (model,), datas = env.get_attr("model", 1), env.get_attr("data")
+        seen = [datas[0].xpos.copy(), datas[0].cfrc_ext.copy() if "Hopper" not in env_id else 0]
+        for step in range(12):
+            if step in (1, 4):
+                model.opt.gravity[2] /= 2
+                model.opt.timestep *= 0.9
+                model.body_mass[2] *= 1.5
+                datas[0].xfrc_applied[1, 0] = 20
+                datas[1].qpos[0] += env.get_attr("np_random")[1].random()
+                mujoco.mj_forward(model, datas[1])
+            seen += [*env.step(actions)[:3], datas[0].xpos.copy(), datas[1].qvel.copy()]
+            seen += [env.get_attr("dt"), env.get_attr("_elapsed_steps")]
+        return seen
+
+    ours, theirs = (
+        randomized_run(make(env_id, 2, seed=0, env_kwargs={"max_episode_steps": 8}))
+        for make in (make_mujoco_vec_env, make_vec_env)
+    )
+    for value, expected in zip(ours, theirs, strict=True):
+        np.testing.assert_allclose(value, expected, rtol=1e-6, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["unwrapped", "set_state"])
+def test_an_env_that_nothing_simulates_is_not_handed_out(name):
+    with pytest.raises(AttributeError, match=f"`{name}`.*make_vec_env"):
+        make_mujoco_vec_env("Hopper-v5").get_attr(name)
 
 
 def test_monitor_file_has_the_true_return(tmp_path):
