@@ -24,8 +24,11 @@ class Simulations:
 
     def __init__(self, model: Any, n_sims: int, n_threads: int, fields: tuple[str, ...], with_contact_forces: bool):
         self._model, self._with_contact_forces = model, with_contact_forces
-        self._batch = Batch(model, n_sims, min(n_threads or _usable_cores(), n_sims), persistent=True)
-        self._scratch = mujoco.MjData(model)
+        connected = copy(model)
+        connected.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_ISLAND.value  # one robot is always one island
+        self._batch = Batch(connected, n_sims, min(n_threads or _usable_cores(), n_sims), persistent=True)
+        self._fresh_state, self._scratch = self._batch.state[0].copy(), mujoco.MjData(model)
+        self._n_contacts = self._batch.bind("ncon")
         self._models: list[Any] = []  # these two stay empty until a user asks for them
         self._datas: list[Any] = []
         self.qpos, self.qvel, self.ctrl = self._batch.qpos, self._batch.qvel, self._batch.ctrl
@@ -57,12 +60,11 @@ class Simulations:
         if self._datas:
             for index, data in enumerate(self._datas):
                 self._batch.get_data(index, data)
-                if self._with_contact_forces:
-                    data.cfrc_ext = self.contact_forces[index]
+                data.cfrc_ext = self.contact_forces[index]
             self._read_derived()
 
     def restart(self, indices: np.ndarray, qpos: np.ndarray, qvel: np.ndarray) -> None:
-        self._batch.reset(indices, stage=0)
+        self._batch.state[indices] = self._fresh_state
         self.qpos[indices], self.qvel[indices], self.contact_forces[indices] = qpos, qvel, 0
         if self.derived or self._datas:
             self._batch.forward(indices)
@@ -70,12 +72,16 @@ class Simulations:
 
     def step(self, n_substeps: int) -> None:
         self._batch.step(nstep=n_substeps)
-        if self._with_contact_forces:
+        if self._with_contact_forces or self._datas:
             self._compute_contact_forces()
         self._write_objects()
 
     def _compute_contact_forces(self) -> None:
-        for index in range(len(self.qpos)):
-            model = self._models[index] if self._models else self._model
-            mujoco.mj_rnePostConstraint(model, self._batch.get_data(index, self._scratch))
-            self.contact_forces[index] = self._scratch.cfrc_ext
+        """A sensor would get these from the batch, but at the first Runge-Kutta stage, where Gymnasium reads the last."""
+        self.contact_forces[:] = 0
+        forces = self._scratch.cfrc_ext
+        for index, n_contacts in enumerate(self._n_contacts.tolist()):
+            if n_contacts or self._models:  # a user's push counts as a contact force
+                model = self._models[index] if self._models else self._model
+                mujoco.mj_rnePostConstraint(model, self._batch.get_data(index, self._scratch))
+                self.contact_forces[index] = forces

@@ -43,7 +43,7 @@ def test_model_and_data_are_each_simulations_own(env_id):
         actions = np.full((2, *env.action_space.shape), 0.1)
         env.step(actions)
         (model,), datas = env.get_attr("model", 1), env.get_attr("data")
-        seen = [datas[0].xpos.copy(), datas[0].cfrc_ext.copy() if "Hopper" not in env_id else 0]
+        seen = [datas[0].xpos.copy()]
         for step in range(12):
             if step in (1, 4):
                 model.opt.gravity[2] /= 2
@@ -52,7 +52,7 @@ def test_model_and_data_are_each_simulations_own(env_id):
                 datas[0].xfrc_applied[1, 0] = 20
                 datas[1].qpos[0] += env.get_attr("np_random")[1].random()
                 mujoco.mj_forward(model, datas[1])
-            seen += [*env.step(actions)[:3], datas[0].xpos.copy(), datas[1].qvel.copy()]
+            seen += [*env.step(actions)[:3], datas[0].xpos.copy(), datas[0].cfrc_ext.copy(), datas[1].qvel.copy()]
             seen += [env.get_attr("dt"), env.get_attr("_elapsed_steps")]
         return seen
 
