@@ -56,8 +56,9 @@ def _create_envs(original: Callable, manager: Any, n_envs: int, eval_env: bool =
     env_kwargs = manager.eval_env_kwargs if eval_env else manager.env_kwargs
     as_we_monitor = {"info_keywords": info_keywords(env_id)}
     manager.monitor_kwargs = as_we_monitor | zoo_monitor if info_keywords(env_id) else zoo_monitor
-    plain = zoo_class is DummyVecEnv and manager.env_wrapper is None and zoo_monitor in ({}, as_we_monitor)
-    if plain and not manager.specified_callbacks and can_batch(env_id, env_kwargs):  # a user's callback may call env methods
+    plain = zoo_class is DummyVecEnv and zoo_monitor in ({}, as_we_monitor)
+    users_code = manager.env_wrapper or manager.vec_env_wrapper or manager.specified_callbacks  # it may need env objects
+    if plain and not users_code and can_batch(env_id, env_kwargs):
         monitor_dir = None if eval_env or no_log else manager.save_path
         n_envs = max(n_envs, min(manager.n_eval_episodes, 16)) if eval_env else n_envs  # all episodes at once
         n_threads = max(0, getattr(manager.args, "num_threads", 0))

@@ -122,6 +122,7 @@ def test_video_and_plots(zoo, monkeypatch):
         ({"env_kwargs": {"mask_prob": 0.5}}, BatchedMujoco),
         ({"env_kwargs": {"healthy_reward": 2.0}}, DummyVecEnv),
         ({"hyperparams": {"env_wrapper": "gymnasium.wrappers.TimeAwareObservation"}}, DummyVecEnv),
+        ({"hyperparams": {"vec_env_wrapper": "stable_baselines3.common.vec_env.VecCheckNan"}}, DummyVecEnv),
     ],
 )
 def test_batched_mujoco_unless_it_cannot_do_what_is_asked(kwargs, vec_env):
