@@ -69,6 +69,15 @@ def test_the_start_up_file_is_light_and_can_be_turned_off(monkeypatch):
     python("-m", "sb3_selfimitation.zoo", "train", *arguments)
 
 
+def test_record_training_without_the_start_up_file(zoo, monkeypatch):
+    zoo("train", "--algo es --env DeceptiveMaze-v0 -n 10 --eval-freq -1 -params n_envs:2 pop_size:2")
+    monkeypatch.setenv("SB3_SELFIMITATION_NO_HOOK", "1")
+    arguments = ("--algo", "es", "--env", "DeceptiveMaze-v0", "-f", "logs", "-n", 5)
+    result = python("-m", "sb3_selfimitation.zoo", "record_training", *arguments, check=False)  # joining needs ffmpeg
+    assert "Saving video to" in result.stdout, result.stderr
+    assert list(Path("logs").rglob("final-model*.mp4"))
+
+
 def test_a_failure_to_register_leaves_the_zoo_working():
     result = python("-c", "import sys; sys.modules['sb3_selfimitation'] = None; import rl_zoo3; print(*rl_zoo3.ALGOS)")
     assert "could not register" in result.stderr
