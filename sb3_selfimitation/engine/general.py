@@ -1,6 +1,8 @@
 """Any SB3 policy, on any device, through ``evaluate_actions`` and its own optimiser."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
 
 import numpy as np
 import torch as th
@@ -16,12 +18,20 @@ def _stack(tensors: Sequence[th.Tensor]) -> np.ndarray:
     return np.stack([tensor.detach().cpu().numpy() for tensor in tensors])
 
 
-def _actor_parameters(policy: ActorCriticPolicy) -> list[th.nn.Parameter]:
-    return [
-        parameter
-        for name, parameter in policy.named_parameters()
-        if parameter.requires_grad and "value_net" not in name and not name.startswith("vf_")
-    ]
+def _actor_parameters(policy: ActorCriticPolicy) -> dict[str, th.nn.Parameter]:
+    return {name: part for name, part in policy.named_parameters() if "value_net" not in name and not name.startswith("vf_")}
+
+
+@contextmanager
+def _without_hooks(parameters: Iterable[th.Tensor]) -> Iterator[None]:
+    tables = [(part._backward_hooks, dict(part._backward_hooks)) for part in parameters if part._backward_hooks]
+    for table, _ in tables:
+        table.clear()
+    try:
+        yield
+    finally:
+        for table, hooks in tables:
+            table.update(hooks)
 
 
 class GeneralNetworks(Networks):
@@ -56,8 +66,21 @@ class GeneralNetworks(Networks):
     def values(self, observations: Observations) -> np.ndarray:
         return _stack([policy.predict_values(obs).flatten() for policy, obs in self._each(observations)])
 
+    @cached_property
+    def _actor_sizes(self) -> dict[str, int]:
+        """By name, since a user may have frozen, tied or parametrised the weights of only some agents."""
+        return {name: part.numel() for policy in self.policies for name, part in _actor_parameters(policy).items()}
+
+    def _actor_vector(self, parts: Mapping[str, th.Tensor]) -> th.Tensor:
+        return th.cat(
+            [
+                parts[name].flatten() if name in parts else th.zeros(size, device=self._device)
+                for name, size in self._actor_sizes.items()
+            ]
+        )
+
     def actor_parameters(self) -> np.ndarray:
-        return _stack([th.nn.utils.parameters_to_vector(_actor_parameters(policy)) for policy in self.policies])
+        return _stack([self._actor_vector(_actor_parameters(policy)) for policy in self.policies])
 
     def _actor_loss(self, agent: int, d_log_prob: np.ndarray, d_entropy: float) -> th.Tensor:
         _, log_prob, entropy = self._outputs[agent]
@@ -70,8 +93,10 @@ class GeneralNetworks(Networks):
         gradients = []
         for agent, policy in enumerate(self.policies):
             loss = self._actor_loss(agent, d_log_prob, d_entropy)
-            parts = th.autograd.grad(loss, _actor_parameters(policy), retain_graph=True, materialize_grads=True)
-            gradients.append(th.cat([part.flatten() for part in parts]))
+            free = {name: part for name, part in _actor_parameters(policy).items() if part.requires_grad}
+            with _without_hooks(free.values()):  # they act once, on the gradient that is applied
+                parts = th.autograd.grad(loss, [*free.values()], retain_graph=True, materialize_grads=True) if free else ()
+            gradients.append(self._actor_vector(dict(zip(free, parts, strict=True))))
         return _stack(gradients)
 
     def backward(self, d_values: np.ndarray, d_log_prob: np.ndarray, d_entropy: float) -> None:
@@ -82,7 +107,7 @@ class GeneralNetworks(Networks):
     def backward_with(self, d_values: np.ndarray, actor_gradient: np.ndarray) -> None:
         for agent, policy in enumerate(self.policies):
             policy.optimizer.zero_grad()
-            actor = th.nn.utils.parameters_to_vector(_actor_parameters(policy))
+            actor = self._actor_vector(_actor_parameters(policy))
             (self._critic_loss(agent, d_values) + actor @ self._tensor(actor_gradient[agent])).backward()
 
     def step(self, agents: Sequence[int], max_grad_norm: float) -> None:

@@ -5,64 +5,25 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch as th
-from gymnasium import spaces
-from stable_baselines3.common.distributions import CategoricalDistribution, DiagGaussianDistribution
-from stable_baselines3.common.policies import ActorCriticPolicy, MultiInputActorCriticPolicy
-from stable_baselines3.common.preprocessing import is_image_space
-from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor, MlpExtractor
+from stable_baselines3.common.distributions import DiagGaussianDistribution
+from stable_baselines3.common.policies import ActorCriticPolicy
 from torch import nn
 
 from sb3_selfimitation.engine.mlp import ACTIVATIONS, StackedAdam, StackedMLP, count_parameters
 from sb3_selfimitation.engine.networks import Networks
+from sb3_selfimitation.engine.stock import can_stack, is_plain_adam, ordered_parameters, towers
 from sb3_selfimitation.functional.logits import log_softmax
 from sb3_selfimitation.functional.observations import Observations, arrays_of, flatten
+
+__all__ = ["StackedNetworks", "can_stack"]
 
 _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
-def _towers(policy: ActorCriticPolicy) -> tuple[list[nn.Module], list[nn.Module]]:
-    return [*policy.mlp_extractor.policy_net, policy.action_net], [*policy.mlp_extractor.value_net, policy.value_net]
-
-
-def _ordered_parameters(policy: ActorCriticPolicy) -> list[nn.Parameter]:
-    """The actor's, then the critic's."""
-    actor, critic = _towers(policy)
-    log_std = [policy.log_std] if isinstance(policy.action_dist, DiagGaussianDistribution) else []
-    return log_std + [parameter for layer in actor + critic for parameter in layer.parameters()]
-
-
-def _is_plain_tower(tower: list[nn.Module], activation: type[nn.Module]) -> bool:
-    return all(type(layer) is nn.Linear and layer.bias is not None for layer in tower[::2]) and all(
-        type(layer) is activation for layer in tower[1::2]
-    )
-
-
-def _only_flattens(extractor: nn.Module, space: spaces.Space) -> bool:
-    if type(extractor) is CombinedExtractor and isinstance(space, spaces.Dict):
-        parts = extractor.extractors.values()
-        return all(type(part) is nn.Flatten for part in parts) and list(extractor.extractors) == list(space)
-    return type(extractor) is FlattenExtractor and not is_image_space(space)
-
-
-def can_stack(policy: ActorCriticPolicy) -> bool:
-    """Whether the stack computes exactly what this policy does: nothing in it is custom, frozen or hooked."""
-    return (
-        type(policy) in (ActorCriticPolicy, MultiInputActorCriticPolicy)
-        and type(policy.mlp_extractor) is MlpExtractor
-        and type(policy.action_dist) in (DiagGaussianDistribution, CategoricalDistribution)
-        and _only_flattens(policy.pi_features_extractor, policy.observation_space)
-        and _only_flattens(policy.vf_features_extractor, policy.observation_space)
-        and policy.activation_fn in ACTIVATIONS
-        and all(_is_plain_tower(tower, policy.activation_fn) for tower in _towers(policy))
-        and all(parameter.requires_grad and parameter.dtype == th.float32 for parameter in policy.parameters())
-        and not any(module._forward_hooks or module._forward_pre_hooks for module in policy.modules())
-    )
-
-
-def _is_plain_adam(optimizer: th.optim.Optimizer, n_parameters: int) -> bool:
-    group = optimizer.param_groups[0]
-    extras = ("weight_decay", "amsgrad", "maximize", "fused", "capturable")
-    return type(optimizer) is th.optim.Adam and len(group["params"]) == n_parameters and not any(map(group.get, extras))
+def _share_plain_adam(policies: Sequence[ActorCriticPolicy]) -> bool:
+    groups = [policy.optimizer.param_groups[0] for policy in policies]
+    alike = len({(float(group["lr"]), *group.get("betas", ()), group.get("eps")) for group in groups}) == 1
+    return alike and all(is_plain_adam(policy.optimizer) for policy in policies)
 
 
 class StackedNetworks(Networks):
@@ -71,7 +32,7 @@ class StackedNetworks(Networks):
     def __init__(self, policies: Sequence[ActorCriticPolicy]):
         super().__init__(policies)
         first = policies[0]
-        self._tensors = [_ordered_parameters(policy) for policy in policies]
+        self._tensors = [ordered_parameters(policy) for policy in policies]
         self._edges = np.cumsum([parameter.numel() for parameter in self._tensors[0]])
         self._parameters = np.empty((len(policies), self._edges[-1]), np.float32)
         self._gradients = np.zeros_like(self._parameters)
@@ -82,7 +43,7 @@ class StackedNetworks(Networks):
         self._space = first.observation_space
         actor_sizes, critic_sizes = (
             [first.features_dim, *(layer.out_features for layer in tower if isinstance(layer, nn.Linear))]
-            for tower in _towers(first)
+            for tower in towers(first)
         )
         self._n_outputs = actor_sizes[-1]
         n_std = self._n_outputs if self._gaussian else 0
@@ -94,7 +55,7 @@ class StackedNetworks(Networks):
         )
         self._ones = np.ones(self._n_outputs, np.float32)
         self._adam: StackedAdam | None = None
-        self._uses_adam = all(_is_plain_adam(policy.optimizer, len(self._edges)) for policy in policies)
+        self._uses_adam = _share_plain_adam(policies)
         self._standardization: tuple[np.ndarray, np.ndarray] | None = None
 
     def standardize_inputs(self, mean: np.ndarray, std: np.ndarray) -> None:
@@ -208,7 +169,7 @@ class StackedNetworks(Networks):
         adam = StackedAdam(self._parameters, float(group["lr"]))
         adam.betas, adam.eps = group["betas"], group["eps"]
         for agent, policy in enumerate(self.policies):
-            if policy.optimizer.state:
+            if policy.optimizer.state.get(self._tensors[agent][0], {}).get("step"):
                 states = [policy.optimizer.state[tensor] for tensor in self._tensors[agent]]
                 self._read(adam.mean[agent], [state["exp_avg"] for state in states])
                 self._read(adam.square[agent], [state["exp_avg_sq"] for state in states])
@@ -225,4 +186,4 @@ class StackedNetworks(Networks):
             for tensor, weights, mean, square in zip(self._tensors[agent], *rows, strict=True):
                 tensor.copy_(weights)
                 step = th.tensor(float(self._adam.steps[agent]))
-                policy.optimizer.state[tensor] = {"step": step, "exp_avg": mean, "exp_avg_sq": square}
+                policy.optimizer.state[tensor].update(step=step, exp_avg=mean, exp_avg_sq=square)

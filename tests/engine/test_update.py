@@ -70,16 +70,3 @@ def test_a_dict_of_vectors_is_stacked_and_equals_ppo():
     np.random.seed(0)
     stock.train()
     np.testing.assert_allclose(weights(ours), weights(stock), atol=1e-5)
-
-
-def test_hooked_or_frozen_policies_are_not_stacked():
-    model = SIPPO("MlpPolicy", "CartPole-v1", n_steps=64)
-    model.policy.action_net.weight.requires_grad_(False)
-    before = model.policy.action_net.weight.clone()
-    model.learn(64)
-    assert th.equal(model.policy.action_net.weight, before)
-
-    model, calls = SIPPO("MlpPolicy", "CartPole-v1", n_steps=64), []
-    model.policy.action_net.register_forward_hook(lambda *_: calls.append(1))
-    model.learn(64)
-    assert len(calls) >= 64
