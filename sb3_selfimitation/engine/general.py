@@ -10,6 +10,7 @@ from gymnasium import spaces
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.utils import obs_as_tensor
 
+from sb3_selfimitation.engine.finite import warn_not_finite
 from sb3_selfimitation.engine.networks import Networks
 from sb3_selfimitation.functional.observations import Observations, take
 
@@ -112,5 +113,7 @@ class GeneralNetworks(Networks):
 
     def step(self, agents: Sequence[int], max_grad_norm: float) -> None:
         for agent in agents:
-            th.nn.utils.clip_grad_norm_(self.policies[agent].parameters(), max_grad_norm)
-            self.policies[agent].optimizer.step()
+            if th.nn.utils.clip_grad_norm_(self.policies[agent].parameters(), max_grad_norm).isfinite():
+                self.policies[agent].optimizer.step()
+            else:
+                warn_not_finite("A gradient was skipped")

@@ -3,6 +3,7 @@
 At these sizes a torch call costs more than its arithmetic, so both passes are written in NumPy.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -127,6 +128,12 @@ class Perceptron(Stateful):
         return self._mlp.forward(inputs.reshape(1, -1, inputs.shape[-1])).reshape(*inputs.shape[:-1], -1)
 
     def descend(self, upstream: np.ndarray) -> None:
-        """One step on the mean loss, given each sample's derivative by the ``(batch, outputs)`` of the last call."""
-        self._mlp.backward(upstream[None].astype(np.float32))
-        self.optimizer.step(0, self._gradients[0], 1 / len(upstream))
+        """One step on the mean loss, given each sample's derivative by the ``(batch, outputs)`` of the last call.
+
+        A gradient that is not finite is skipped.
+        """
+        gradient = self._gradients[0]
+        with np.errstate(over="ignore", invalid="ignore"):
+            self._mlp.backward(upstream[None].astype(np.float32))
+            if math.isfinite(gradient @ gradient):  # Adam keeps the squares too
+                self.optimizer.step(0, gradient, 1 / len(upstream))

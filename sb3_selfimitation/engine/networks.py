@@ -2,10 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 
 import numpy as np
 from stable_baselines3.common.policies import ActorCriticPolicy
 
+from sb3_selfimitation.engine.finite import undone_unless_finite
 from sb3_selfimitation.functional.observations import Observations
 
 
@@ -44,7 +46,8 @@ class Networks(ABC):
 
     @abstractmethod
     def step(self, agents: Sequence[int], max_grad_norm: float) -> None:
-        """Clip each of these agents' gradients, and step its optimiser."""
+        """Clip each of these agents' gradients, and step its optimiser. A gradient that is not finite is skipped."""
 
-    def write_back(self) -> None:  # noqa: B027 (nothing to do for networks that train the policies in place)
-        """Leave the current weights and optimiser state in the policies."""
+    def training(self) -> AbstractContextManager:
+        """Steps belong in this context. It leaves their result in the policies, if that is finite."""
+        return undone_unless_finite(self.policies)

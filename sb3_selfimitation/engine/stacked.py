@@ -1,7 +1,8 @@
 """Plain MLP policies, copied into one stack that acts and trains without autograd."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 
 import numpy as np
 import torch as th
@@ -9,6 +10,7 @@ from stable_baselines3.common.distributions import DiagGaussianDistribution
 from stable_baselines3.common.policies import ActorCriticPolicy
 from torch import nn
 
+from sb3_selfimitation.engine.finite import warn_not_finite
 from sb3_selfimitation.engine.mlp import ACTIVATIONS, StackedAdam, StackedMLP, count_parameters
 from sb3_selfimitation.engine.networks import Networks
 from sb3_selfimitation.engine.stock import can_stack, is_plain_adam, ordered_parameters, towers
@@ -155,7 +157,11 @@ class StackedNetworks(Networks):
             self._adam = self._copy_adam()
         for agent in agents:
             gradient = self._gradients[agent]
-            scale = min(1.0, max_grad_norm / (math.sqrt(gradient @ gradient) + 1e-6))
+            norm = math.sqrt(gradient @ gradient)
+            if not math.isfinite(norm):
+                warn_not_finite("A gradient was skipped")
+                continue
+            scale = min(1.0, max_grad_norm / (norm + 1e-6))
             if self._adam is not None:
                 self._adam.step(agent, gradient, scale)
                 continue
@@ -176,12 +182,22 @@ class StackedNetworks(Networks):
                 adam.steps[agent] = int(states[0]["step"])
         return adam
 
+    @contextmanager
+    def training(self) -> Iterator[None]:
+        with nullcontext() if self._uses_adam else super().training():
+            yield
+            self.write_back()
+
     @th.no_grad()
     def write_back(self) -> None:
+        """Leave the weights and the optimiser's state in the policies."""
         if self._adam is None:
             return
         flats = self._parameters_for_raw_inputs(), self._adam.mean, self._adam.square
         for agent, policy in enumerate(self.policies):
+            if not all(np.isfinite(flat[agent]).all() for flat in flats):
+                warn_not_finite("An update was undone")
+                continue
             rows = (self._as_tensors(flat[agent], agent) for flat in flats)
             for tensor, weights, mean, square in zip(self._tensors[agent], *rows, strict=True):
                 tensor.copy_(weights)

@@ -79,8 +79,22 @@ def update(
     :param permutation: Shuffles an epoch's samples, in the same way for every agent
     :param active: Which agents train. All, by default. An agent drops out when it passes ``target_kl``.
     """
+    active = np.ones(len(batch.rows), bool) if active is None else active.copy()
+    with networks.training(), np.errstate(over="ignore", invalid="ignore"):  # the networks deal with what is not finite
+        epochs = _run_epochs(networks, batch, settings, permutation, coupling, active)
+        return _metrics(epochs, settings)
+
+
+def _run_epochs(
+    networks: Networks,
+    batch: Batch,
+    settings: Settings,
+    permutation: Callable[[int], np.ndarray],
+    coupling: Coupling | None,
+    active: np.ndarray,
+) -> list[np.ndarray]:
+    """For each epoch, ``(5, minibatches)``: the three losses, the share of clipped samples, and the KL divergence."""
     n_agents, n_samples = batch.rows.shape
-    active = np.ones(n_agents, bool) if active is None else active.copy()
     agents = np.flatnonzero(active).tolist()
     starts = np.arange(0, n_samples, settings.batch_size)
     epochs = []
@@ -126,8 +140,10 @@ def update(
         epochs.append(np.add.reduceat(by_sample.mean(1), begun, axis=1) / np.diff(begun, append=by_sample.shape[2]))
         if not agents and coupling is None:
             break
-    networks.write_back()
+    return epochs
 
+
+def _metrics(epochs: list[np.ndarray], settings: Settings) -> dict[str, float]:
     policy_loss, value_loss, entropy_loss, clip_fraction, _ = np.concatenate(epochs, axis=1)
     return {
         "policy_gradient_loss": float(policy_loss.mean()),
