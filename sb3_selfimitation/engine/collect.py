@@ -1,6 +1,6 @@
 """Rollout collection. Each agent acts in its own run of adjacent envs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,30 +13,24 @@ from stable_baselines3.common.utils import obs_as_tensor
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_selfimitation.engine.general import GeneralNetworks
+from sb3_selfimitation.engine.networks import Networks
 from sb3_selfimitation.engine.stacked import StackedNetworks
+from sb3_selfimitation.engine.stock import is_stock, runs_user_code
+from sb3_selfimitation.engine.watch import Watch
 from sb3_selfimitation.functional.advantages import gae
 from sb3_selfimitation.functional.observations import Observations, map_obs, put, take
 
-_EVALUATION_CHUNK = 1024  # rows per agent and pass, to bound the memory of the activations
+_EVALUATION_CHUNK = 512  # rows per agent and pass, to bound the memory of the activations
+_ROUNDING = 1e-4  # how far a value or log-probability can depend on the size of the batch that it was computed in
 
-
-class StepLocals(dict):
-    """The callbacks' ``locals``. Entries that the fast path does not compute at each step are computed when read."""
-
-    def __missing__(self, key: str) -> Any:
-        return dict.get(self, "_on_demand", {})[key]()
-
-    def __contains__(self, key: object) -> bool:
-        return super().__contains__(key) or key in dict.get(self, "_on_demand", ())
-
-    def get(self, key: str, default: Any = None) -> Any:
-        return self[key] if key in self else default  # noqa: SIM401 (that would recurse)
+StepLocals = dict
 
 
 class Collector:
     """Fills a rollout buffer as ``OnPolicyAlgorithm.collect_rollouts`` does.
 
-    Stacked networks only act at each step; their values and log-probabilities are computed once, at the end.
+    Stacked networks only act at each step. Their values and log-probabilities are computed together at the end, unless a
+    user's callback or buffer could look at them earlier. If a policy changes, the rest of the rollout goes through torch.
 
     :param rngs: Each agent's generator, for the actions of stacked networks
     :param steps_per_call: How far one step of the env advances ``model.num_timesteps``
@@ -45,7 +39,7 @@ class Collector:
     def __init__(
         self,
         model: OnPolicyAlgorithm,
-        networks: StackedNetworks | GeneralNetworks,
+        networks: Networks,
         rngs: Sequence[np.random.Generator],
         buffer: RolloutBuffer,
         steps_per_call: int,
@@ -54,6 +48,9 @@ class Collector:
         self._steps_per_call = steps_per_call
         self._n_agents = len(networks.policies)
         self._envs_each = buffer.n_envs // self._n_agents
+        self._follows_model = list(networks.policies) == [model.policy]
+        self._watch: Watch | None = None
+        self._deferring = False
 
     def _by_agent(self, array: np.ndarray) -> np.ndarray:
         return array.reshape(self._n_agents, self._envs_each, *array.shape[1:])
@@ -69,55 +66,27 @@ class Collector:
             policy.unscale_action(actions) if policy.squash_output else np.minimum(np.maximum(actions, space.low), space.high)
         )
 
-    def _on_demand(self, step: dict[str, Any]) -> dict[str, Callable[[], Any]]:
-        def evaluate() -> tuple[np.ndarray, ...]:
-            actions = step["actions"].reshape(self._n_agents, self._envs_each, -1)
-            return self._networks.evaluate(map_obs(self._by_agent, step["obs"]), actions)
-
-        return {
-            "obs_tensor": lambda: obs_as_tensor(step["obs"], self._model.device),
-            "values": lambda: self._tensor(evaluate()[0].reshape(-1, 1)),
-            "log_probs": lambda: self._tensor(evaluate()[1].ravel()),
-        }
-
-    def _time_limit_values(self, new_obs: Observations, dones: np.ndarray, infos: list[dict]) -> np.ndarray | None:
-        """The value of the last observation of each episode that was cut off, and zero for other envs."""
-        cut_off = [
-            index
-            for index in np.flatnonzero(dones)
-            if infos[index].get("TimeLimit.truncated", False) and infos[index].get("terminal_observation") is not None
-        ]
-        if not cut_off:
-            return None
-        final_obs = map_obs(np.copy, new_obs)
-        for index in cut_off:
-            put(final_obs, index, infos[index]["terminal_observation"])
-        values = np.zeros(len(dones), np.float32)
-        values[cut_off] = self._networks.values(map_obs(self._by_agent, final_obs)).ravel()[cut_off]
-        return values
-
     def collect(self, env: VecEnv, callback: BaseCallback, n_rollout_steps: int) -> bool:
         """Return False if a callback asked to stop. The caller calls ``on_rollout_start`` and ``on_rollout_end``."""
-        model, networks, buffer = self._model, self._networks, self._buffer
+        model, buffer = self._model, self._buffer
+        if isinstance(self._networks, StackedNetworks):
+            self._deferring = is_stock(buffer, "add") and not runs_user_code(callback)
+            self._watch = Watch(self._networks.policies, thorough=not self._deferring)
+        self._networks.start_rollout(self._rngs, n_rollout_steps, self._envs_each)
         step: dict[str, Any] = {"self": model, "env": env, "callback": callback, "rollout_buffer": buffer}
         step["n_rollout_steps"] = n_rollout_steps
-        if isinstance(networks, StackedNetworks):
-            noise = networks.draw_noise(self._rngs, n_rollout_steps, self._envs_each)
-            step["_on_demand"] = self._on_demand(step)
-            for stale in step["_on_demand"]:
-                callback.locals.pop(stale, None)
         action_shape = (env.num_envs, *(model.action_space.shape or ()))
 
         for n_steps in range(n_rollout_steps):
+            if model.use_sde and (n_steps == 0 or (model.sde_sample_freq > 0 and n_steps % model.sde_sample_freq == 0)):
+                self._networks.reset_noise(self._envs_each)
             obs: Observations = model._last_obs
-            if isinstance(networks, StackedNetworks):
-                actions = networks.act(map_obs(self._by_agent, obs), noise[n_steps]).reshape(action_shape)
+            if self._deferring:
+                actions = self._networks.act(map_obs(self._by_agent, obs))
             else:
-                if model.use_sde and (n_steps == 0 or (model.sde_sample_freq > 0 and n_steps % model.sde_sample_freq == 0)):
-                    for policy in networks.policies:
-                        policy.reset_noise(self._envs_each)
-                sampled, step["values"], step["log_probs"] = networks.act(map_obs(self._by_agent, obs))
-                actions, step["obs_tensor"] = sampled.cpu().numpy(), obs_as_tensor(obs, model.device)
+                actions, step["values"], step["log_probs"] = self._networks.act_and_evaluate(map_obs(self._by_agent, obs))
+                step["obs_tensor"] = obs_as_tensor(obs, model.device)
+            actions = actions.reshape(action_shape)
             clipped_actions = self._executed(actions)
             new_obs: Observations
             new_obs, rewards, dones, infos = env.step(clipped_actions)
@@ -127,33 +96,82 @@ class Collector:
             step.update(new_obs=new_obs, rewards=rewards, dones=dones, infos=infos)
             callback.update_locals(step)
             if not callback.on_step():
+                self._fill_in_estimates()
                 model._last_obs, model._last_episode_starts = new_obs, dones
                 return False
 
+            self._keep_weights_current(step)
             model._update_info_buffer(infos, dones)
-            if np.count_nonzero(dones) and (final_values := self._time_limit_values(new_obs, dones, infos)) is not None:
-                rewards = rewards + model.gamma * final_values
-            starts: Any = model._last_episode_starts
-            if isinstance(networks, StackedNetworks):
-                put(buffer.observations, n_steps, obs)
-                buffer.actions[n_steps] = actions.reshape(env.num_envs, -1)
-                buffer.rewards[n_steps], buffer.episode_starts[n_steps] = rewards, starts
-                buffer.pos += 1
-            else:
-                buffer.add(obs, actions.reshape(env.num_envs, -1), rewards, starts, step["values"], step["log_probs"])
+            if np.count_nonzero(dones):
+                rewards = self._with_time_limit_values(rewards, new_obs, dones, infos)
+            self._add(step, rewards)
             model._last_obs, model._last_episode_starts = new_obs, dones
 
-        last_values = networks.values(map_obs(self._by_agent, new_obs)).ravel()
-        if isinstance(networks, StackedNetworks):
-            self._complete(last_values, dones)
-        else:
-            buffer.compute_returns_and_advantage(self._tensor(last_values), dones)
-        callback.update_locals({"values": self._tensor(last_values[:, None]), "n_steps": n_rollout_steps})
+        self._fill_in_estimates()
+        last_values = self._networks.values(map_obs(self._by_agent, new_obs)).reshape(-1, 1)
+        self._compute_advantages(last_values, dones)
+        callback.update_locals({"values": self._tensor(last_values), "n_steps": n_rollout_steps})
         return True
 
-    def _complete(self, last_values: np.ndarray, last_dones: np.ndarray) -> None:
-        """Compute what ``buffer.add`` and ``buffer.compute_returns_and_advantage`` would have."""
+    def _keep_weights_current(self, step: dict[str, Any]) -> None:
+        policies = [self._model.policy] if self._follows_model else self._networks.policies
+        if policies[0] is self._networks.policies[0] and not (self._watch and self._watch.changed()):
+            return
+        if self._deferring:  # the steps so far belong to the old weights
+            actions = step["actions"].reshape(self._n_agents, self._envs_each, -1)
+            values, log_probs, _ = self._networks.evaluate(map_obs(self._by_agent, step["obs"]), actions)
+            step["values"], step["log_probs"] = self._tensor(values.reshape(-1, 1)), self._tensor(log_probs.ravel())
+        self._fill_in_estimates()
+        self._networks, self._watch, self._deferring = GeneralNetworks(policies), None, False
+
+    def _with_time_limit_values(
+        self, rewards: np.ndarray, new_obs: Observations, dones: np.ndarray, infos: list[dict]
+    ) -> np.ndarray:
+        """Add the discounted value of the last observation of each episode that was cut off."""
+        finals = {
+            env: infos[env]["terminal_observation"]
+            for env in np.flatnonzero(dones).tolist()
+            if infos[env].get("TimeLimit.truncated", False) and infos[env].get("terminal_observation") is not None
+        }
+        if not finals:
+            return rewards
+        values = np.zeros(len(dones), np.float32)
+        if isinstance(self._networks, StackedNetworks):  # all agents compute at once, so the other envs fill the gaps
+            observations = map_obs(np.copy, new_obs)
+            for env, final in finals.items():
+                put(observations, env, final)
+            values[list(finals)] = self._networks.values(map_obs(self._by_agent, observations)).ravel()[list(finals)]
+        else:
+            for env, final in finals.items():
+                policy = self._networks.policies[env // self._envs_each]
+                with th.no_grad():
+                    values[env] = policy.predict_values(policy.obs_to_tensor(final)[0]).item()
+        return rewards + self._model.gamma * values
+
+    def _add(self, step: dict[str, Any], rewards: np.ndarray) -> None:
+        buffer, actions = self._buffer, step["actions"]
+        obs: Observations = self._model._last_obs
+        starts: Any = self._model._last_episode_starts
+        if not self._deferring:
+            buffer.add(
+                obs, actions[:, None] if actions.ndim == 1 else actions, rewards, starts, step["values"], step["log_probs"]
+            )
+            return
+        put(buffer.observations, buffer.pos, obs)
+        buffer.actions[buffer.pos] = actions.reshape(buffer.n_envs, -1)
+        buffer.rewards[buffer.pos], buffer.episode_starts[buffer.pos] = rewards, starts
+        buffer.pos += 1
+        buffer.full = buffer.pos == buffer.buffer_size
+
+    def _fill_in_estimates(self) -> None:
+        """Give the stack's steps their values and log-probabilities.
+
+        Those that were computed step by step, and not edited, are replaced too. Then a callback that only looks does
+        not change the run, even by rounding.
+        """
         buffer, n_agents, envs_each = self._buffer, self._n_agents, self._envs_each
+        if not isinstance(self._networks, StackedNetworks) or not is_stock(buffer, "add"):
+            return
 
         def by_agent(array: np.ndarray) -> np.ndarray:
             return (
@@ -161,14 +179,20 @@ class Collector:
             )
 
         chunk = max(1, _EVALUATION_CHUNK // envs_each)
-        for start in range(0, buffer.buffer_size, chunk):
-            steps = slice(start, start + chunk)
+        for start in range(0, buffer.pos, chunk):
+            steps = slice(start, min(start + chunk, buffer.pos))
             observations = map_obs(by_agent, take(buffer.observations, steps))
             values, log_probs, _ = self._networks.evaluate(observations, by_agent(buffer.actions[steps]))
-            for target, result in ((buffer.values, values), (buffer.log_probs, log_probs)):
-                target[steps] = result.reshape(n_agents, -1, envs_each).swapaxes(0, 1).reshape(-1, buffer.n_envs)
+            for target, result in ((buffer.values[steps], values), (buffer.log_probs[steps], log_probs)):
+                result = result.reshape(n_agents, -1, envs_each).swapaxes(0, 1).reshape(-1, buffer.n_envs)
+                np.copyto(target, result, where=self._deferring or np.isclose(target, result, _ROUNDING, _ROUNDING))
+
+    def _compute_advantages(self, last_values: np.ndarray, last_dones: np.ndarray) -> None:
+        buffer = self._buffer
+        if not is_stock(buffer, "add", "compute_returns_and_advantage"):
+            buffer.compute_returns_and_advantage(last_values=self._tensor(last_values), dones=last_dones)
+            return
         dones = np.vstack([buffer.episode_starts[1:], last_dones]).astype(bool)
-        bootstraps = buffer.gamma * np.vstack([buffer.values[1:], last_values]) * ~dones
+        bootstraps = buffer.gamma * np.vstack([buffer.values[1:], last_values.T]) * ~dones
         buffer.advantages[:] = gae(buffer.rewards, buffer.values, bootstraps, dones, buffer.gamma * buffer.gae_lambda)
         buffer.returns = buffer.advantages + buffer.values
-        buffer.full = True

@@ -48,10 +48,10 @@ class GeneralNetworks(Networks):
         return [(policy, obs_as_tensor(take(observations, i), self._device)) for i, policy in enumerate(self.policies)]
 
     @th.no_grad()
-    def act(self, observations: Observations) -> tuple[th.Tensor, ...]:
-        """Actions, values and log-probabilities, with one row per env."""
+    def act_and_evaluate(self, observations: Observations) -> tuple[np.ndarray, th.Tensor, th.Tensor]:
         outputs = [policy(obs) for policy, obs in self._each(observations)]
-        return outputs[0] if len(outputs) == 1 else tuple(th.cat(parts) for parts in zip(*outputs, strict=True))
+        actions, values, log_probs = outputs[0] if len(outputs) == 1 else map(th.cat, zip(*outputs, strict=True))
+        return actions.cpu().numpy(), values, log_probs
 
     def evaluate(self, observations: Observations, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         self._outputs = []

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 
 import numpy as np
+import torch as th
 from stable_baselines3.common.policies import ActorCriticPolicy
 
 from sb3_selfimitation.engine.finite import undone_unless_finite
@@ -19,6 +20,22 @@ class Networks(ABC):
 
     def __init__(self, policies: Sequence[ActorCriticPolicy]):
         self.policies = policies
+
+    def start_rollout(self, rngs: Sequence[np.random.Generator], n_steps: int, n_envs: int) -> None:  # noqa: B027 (torch has its own generator)
+        """Get ready to act ``n_steps`` times, each agent in ``n_envs`` envs and with its own generator."""
+
+    def reset_noise(self, n_envs: int) -> None:
+        """Draw gSDE's next exploration matrices."""
+        for policy in self.policies:
+            policy.reset_noise(n_envs)
+
+    def act(self, observations: Observations) -> np.ndarray:
+        """Sampled actions, in the order of the envs."""
+        return self.act_and_evaluate(observations)[0]
+
+    @abstractmethod
+    def act_and_evaluate(self, observations: Observations) -> tuple[np.ndarray, th.Tensor, th.Tensor]:
+        """Sampled actions, with their values and log-probabilities as SB3's policies return them."""
 
     @abstractmethod
     def evaluate(self, observations: Observations, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

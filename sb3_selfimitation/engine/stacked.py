@@ -96,17 +96,26 @@ class StackedNetworks(Networks):
         inputs = flatten(self._space, observations, arrays_of(observations)[0].shape[:2])
         return inputs if self._standardization is None else (inputs - self._standardization[0]) / self._standardization[1]
 
-    def draw_noise(self, rngs: Sequence[np.random.Generator], n_steps: int, n_envs: int) -> np.ndarray:
+    def start_rollout(self, rngs: Sequence[np.random.Generator], n_steps: int, n_envs: int) -> None:
+        self._noise = iter(self._draw_noise(rngs, n_steps, n_envs))
+
+    def _draw_noise(self, rngs: Sequence[np.random.Generator], n_steps: int, n_envs: int) -> np.ndarray:
         """The randomness of a whole rollout, ``(n_steps, agents, n_envs, outputs)``, from each agent's own generator."""
         shape = (n_steps, n_envs, self._n_outputs)
         if self._gaussian:
             return np.stack([rng.standard_normal(shape, np.float32) for rng in rngs], axis=1) * np.exp(self._log_std)
         return np.stack([rng.gumbel(size=shape).astype(np.float32) for rng in rngs], axis=1)
 
-    def act(self, observations: Observations, noise: np.ndarray) -> np.ndarray:
+    def act(self, observations: Observations) -> np.ndarray:
         outputs = self._actor.forward(self._inputs(observations))
-        outputs += noise
+        outputs += next(self._noise)
         return outputs if self._gaussian else outputs.argmax(-1)
+
+    def act_and_evaluate(self, observations: Observations) -> tuple[np.ndarray, th.Tensor, th.Tensor]:
+        actions = self.act(observations)
+        values, log_probs, _ = self.evaluate(observations, actions.reshape(*actions.shape[:2], -1))
+        device = self._tensors[0][0].device
+        return actions, th.from_numpy(values.reshape(-1, 1)).to(device), th.from_numpy(log_probs.ravel()).to(device)
 
     def values(self, observations: Observations) -> np.ndarray:
         return self._critic.forward(self._inputs(observations))[..., 0]

@@ -1,9 +1,10 @@
-"""Whether a policy, an optimiser or a buffer is still what its library made. The engine takes short cuts only then."""
+"""Whether a policy, optimiser, buffer or callback is what its library made. The engine takes short cuts only then."""
 
 from functools import cache
 
 import torch as th
 from gymnasium import spaces
+from stable_baselines3.common.callbacks import BaseCallback, CallbackList
 from stable_baselines3.common.distributions import CategoricalDistribution, DiagGaussianDistribution
 from stable_baselines3.common.policies import ActorCriticPolicy, MultiInputActorCriticPolicy
 from stable_baselines3.common.preprocessing import is_image_space
@@ -14,7 +15,7 @@ from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimize
 
 from sb3_selfimitation.engine.mlp import ACTIVATIONS
 
-_LIBRARIES = ("stable_baselines3.", "sb3_contrib.", "torch.")
+_LIBRARIES = ("stable_baselines3.", "sb3_contrib.", "rl_zoo3.", "torch.", "sb3_selfimitation.")
 _POLICIES = (ActorCriticPolicy, MultiInputActorCriticPolicy)
 _DISTRIBUTIONS = (DiagGaussianDistribution, CategoricalDistribution)
 # What PPO calls on a policy, its layers and its distribution.
@@ -23,6 +24,7 @@ _METHODS = (
     *("obs_to_tensor", "_get_action_dist_from_latent", "reset_noise", "proba_distribution", "apply_masking", "get_actions"),
     *("sample", "log_prob", "entropy", "get_std", "get_noise", "sample_weights"),
 )
+_EVENTS = ("on_step", "_on_step", "_on_rollout_end", "update_locals", "update_child_locals")
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
 
@@ -37,6 +39,16 @@ def is_stock(owner: object, *methods: str) -> bool:
 def makes_own_minibatches(buffer: object) -> bool:
     """Whether a rollout buffer's ``get`` may yield anything but its shuffled rows."""
     return not is_stock(buffer, "get", "_get_samples", "swap_and_flatten", "to_torch")
+
+
+def runs_user_code(callback: object) -> bool:
+    """Whether a callback, or one inside it, may do more than SB3's own do: those neither read estimates nor edit weights."""
+    if not isinstance(callback, BaseCallback) or not is_stock(callback, *_EVENTS):
+        return True
+    if isinstance(callback, CallbackList):
+        return any(map(runs_user_code, callback.callbacks))
+    inner = (getattr(callback, name, None) for name in ("callback", "callback_on_new_best"))
+    return any(runs_user_code(each) for each in inner if each is not None)
 
 
 @cache

@@ -1,6 +1,13 @@
+from copy import deepcopy
+from functools import partial
+from itertools import count
+
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch as th
+from gymnasium.wrappers import TransformReward
+from stable_baselines3 import PPO
 from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.utils import set_random_seed
@@ -69,17 +76,132 @@ def test_without_a_seed_the_global_one_decides():
     np.testing.assert_array_equal(run(), run())
 
 
-def test_a_custom_rollout_buffer_is_used():
-    calls = set()
+def test_a_callback_that_only_looks_changes_nothing():
+    runs = [weights(SIPPO("MlpPolicy", "Pendulum-v1", **PLAIN).learn(128, callback)) for callback in (None, Watch())]
+    np.testing.assert_array_equal(*runs)
 
-    class Spy(RolloutBuffer):
-        def add(self, *args):
-            calls.add("add")
-            super().add(*args)
 
+def test_a_callback_reads_the_estimates_of_earlier_steps():
+    model, seen = SIPPO("MlpPolicy", "Pendulum-v1", **PLAIN), []
+    buffer = model.rollout_buffer
+    model.learn(1, Watch(lambda _: seen.append(np.hstack([buffer.values, buffer.log_probs])[: buffer.pos])))
+    np.testing.assert_allclose(seen[-1], np.hstack([buffer.values, buffer.log_probs])[:-1], atol=1e-5)
+
+
+def in_place(name, value):
+    def edit(callback):
+        callback.locals[name][...] = value
+
+    return edit
+
+
+@pytest.mark.parametrize("algorithm", [PPO, partial(SIPPO, imitation_coef=0, redistribute=False)])
+@pytest.mark.parametrize(
+    ("edit", "column", "expected"),
+    [
+        (in_place("rewards", 7), "rewards", 7),
+        (lambda callback: callback.locals.update(rewards=np.full(1, 7)), "rewards", 1),  # only the callback's own name
+        (in_place("values", 7), "values", 7),
+        (in_place("log_probs", -7), "log_probs", -7),
+        (in_place("actions", 1), "actions", 1),
+        (lambda callback: callback.model.rollout_buffer.values.fill(7), "values", 7),
+        (lambda callback: callback.model.rollout_buffer.rewards.fill(7), "rewards", 7),
+        (lambda callback: setattr(callback.model, "_last_obs", np.ones((1, 4), np.float32)), "observations", 1),
+    ],
+)
+def test_a_callbacks_edit_reaches_the_buffer_as_in_ppo(algorithm, edit, column, expected):
+    model = algorithm("MlpPolicy", "CartPole-v1", **FAST).learn(1, Watch(edit))
+    np.testing.assert_array_equal(getattr(model.rollout_buffer, column)[:-1], expected)
+
+
+PUSH = th.tensor([-50.0, 50.0])
+
+
+def load_a_state_dict(model):
+    model.policy.load_state_dict(model.policy.state_dict() | {"action_net.bias": PUSH})
+
+
+def replace_the_policy(model):
+    model.policy = deepcopy(model.policy)
+    load_a_state_dict(model)
+
+
+def replace_a_layer(model):
+    model.policy.action_net = deepcopy(model.policy.action_net)
+    load_a_state_dict(model)
+
+
+ALWAYS_ONE = {
+    "state dict": load_a_state_dict,
+    "through .data": lambda model: model.policy.action_net.bias.data.add_(PUSH),
+    "through NumPy": lambda model: np.copyto(model.policy.action_net.bias.detach().numpy(), PUSH.numpy()),
+    "new .data": lambda model: setattr(model.policy.action_net.bias, "data", PUSH.clone()),
+    "new parameter": lambda model: setattr(model.policy.action_net, "bias", th.nn.Parameter(PUSH.clone())),
+    "new layer": replace_a_layer,
+    "new policy": replace_the_policy,
+    "hook": lambda model: model.policy.action_net.register_forward_hook(lambda _, __, logits: logits + PUSH),
+    "patch": lambda model: setattr(model.policy.action_net, "forward", lambda latent: latent[:, :2] + PUSH),
+}
+
+
+def assert_changed_after_step_ten(buffer, env=0):
+    np.testing.assert_allclose(buffer.log_probs[:10, env], np.log(0.5), atol=0.02)
+    np.testing.assert_allclose(buffer.log_probs[10:, env], 0, atol=1e-6)
+    assert buffer.actions[10:, env].all()
+
+
+@pytest.mark.parametrize("change", ALWAYS_ONE)
+def test_collection_uses_the_current_weights(change):
+    model = SIPPO("MlpPolicy", "CartPole-v1", **PLAIN)
+    model.learn(1, Watch(lambda callback: callback.n_calls != 10 or ALWAYS_ONE[change](model)))
+    assert_changed_after_step_ten(model.rollout_buffer)
+
+
+def test_collection_uses_the_weights_that_an_env_loads():
+    steps = count(1)
+
+    def reward(_):
+        if next(steps) == 10:
+            load_a_state_dict(model)
+        return 0.0
+
+    model = SIPPO("MlpPolicy", TransformReward(gym.make("CartPole-v1"), reward), **PLAIN)
+    assert_changed_after_step_ten(model.learn(1).rollout_buffer)
+
+
+def test_an_ensemble_uses_each_agents_current_weights():
+    model = SVGDEnsemble("MlpPolicy", "CartPole-v1", n_agents=2, **PLAIN)
+    model.learn(1, Watch(lambda callback: callback.n_calls != 10 or ALWAYS_ONE["through .data"](model.agents[1])))
+    assert_changed_after_step_ten(model.rollout_buffer, env=1)
+    assert not model.rollout_buffer.actions[10:, 0].all()
+
+
+class Own(RolloutBuffer):
+    def add(self, obs, action, reward, episode_start, value, log_prob):
+        RolloutBuffer.add(self, obs, action, reward + 1, episode_start, value, log_prob)
+
+    def compute_returns_and_advantage(self, last_values, dones):
+        RolloutBuffer.compute_returns_and_advantage(self, last_values, dones)
+        self.advantages = self.log_probs + 1
+
+
+@pytest.mark.parametrize("where", ["class", "instance"])
+@pytest.mark.parametrize("method", ["add", "compute_returns_and_advantage"])
+def test_a_buffers_own_method_fills_it(method, where):
+    kind = type("Buffer", (RolloutBuffer,), {method: vars(Own)[method]} if where == "class" else {})
+    model = SIPPO("MlpPolicy", "CartPole-v1", rollout_buffer_class=kind, **PLAIN)
+    buffer = model.rollout_buffer
+    if where == "instance":
+        setattr(buffer, method, partial(vars(Own)[method], buffer))
+    model.learn(1)
+    np.testing.assert_array_equal(buffer.rewards, 2 if method == "add" else 1)
+    assert np.allclose(buffer.advantages, np.log(0.5) + 1, atol=0.02) == (method != "add")
+
+
+def test_a_custom_rollout_buffer_makes_the_minibatches():
+    class Half(RolloutBuffer):
         def get(self, batch_size=None):
-            calls.add("get")
-            return super().get(batch_size)
+            yield next(super().get(batch_size))
 
-    SIPPO("MlpPolicy", "CartPole-v1", rollout_buffer_class=Spy, **FAST).learn(32)
-    assert calls == {"add", "get"}
+    policy = SIPPO("MlpPolicy", "CartPole-v1", rollout_buffer_class=Half, **PLAIN).learn(32).policy
+    assert policy.optimizer.state[policy.action_net.bias]["step"] == 1
