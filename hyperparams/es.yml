@@ -6,6 +6,12 @@ default: &default
   n_envs: 4
   pop_size: 16
 
+atari:
+  <<: *default
+  env_wrapper: stable_baselines3.common.atari_wrappers.AtariWrapper
+  frame_stack: 4
+  normalize: false
+
 # Where a fall ends the episode, the default noise topples most candidates.
 Hopper-v5: &falling
   <<: *default

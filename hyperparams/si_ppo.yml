@@ -1,4 +1,4 @@
-# Any other task: SB3's PPO defaults, on normalised observations.
+# A task that neither this file nor the Zoo's ppo.yml lists. `policy` and `normalize` are fitted to its observations.
 default:
   policy: MlpPolicy
   n_timesteps: 1_000_000
@@ -111,3 +111,42 @@ HumanoidStandup-v5: &standup
   policy_kwargs: dict(log_std_init=0, net_arch=[128, 128])
 EpisodicHumanoidStandup-v5: *standup
 NoisyHumanoidStandup-v5: *standup
+
+# MiniGrid's tasks of exploration, which the view alone can solve. Its other tasks get their mission too.
+MiniGrid-KeyCorridorS3R3-v0: &minigrid
+  policy: MlpPolicy
+  env_wrapper: sb3_selfimitation.envs.OneHotView
+  n_timesteps: 2_000_000
+  n_envs: 16
+  n_steps: 128
+  batch_size: 256
+  n_epochs: 4
+  learning_rate: 0.001
+  ent_coef: 0.01
+MiniGrid-DoorKey-5x5-v0: *minigrid
+MiniGrid-DoorKey-6x6-v0: *minigrid
+MiniGrid-DoorKey-8x8-v0: *minigrid
+MiniGrid-DoorKey-16x16-v0: *minigrid
+MiniGrid-KeyCorridorS3R1-v0: *minigrid
+MiniGrid-KeyCorridorS3R2-v0: *minigrid
+MiniGrid-KeyCorridorS4R3-v0: *minigrid
+MiniGrid-KeyCorridorS5R3-v0: *minigrid
+MiniGrid-KeyCorridorS6R3-v0: *minigrid
+MiniGrid-MultiRoom-N2-S4-v0: *minigrid
+MiniGrid-MultiRoom-N4-S5-v0: *minigrid
+MiniGrid-MultiRoom-N4-S5-v1: *minigrid
+MiniGrid-MultiRoom-N6-v0: *minigrid
+MiniGrid-ObstructedMaze-1Dl-v0: *minigrid
+MiniGrid-ObstructedMaze-1Dlh-v0: *minigrid
+MiniGrid-ObstructedMaze-1Dlhb-v0: *minigrid
+MiniGrid-ObstructedMaze-2Dl-v0: *minigrid
+MiniGrid-ObstructedMaze-2Dlh-v0: *minigrid
+MiniGrid-ObstructedMaze-2Dlhb-v1: *minigrid
+MiniGrid-ObstructedMaze-1Q-v1: *minigrid
+MiniGrid-ObstructedMaze-2Q-v2: *minigrid
+MiniGrid-ObstructedMaze-Full-v1: *minigrid
+MiniGrid-Unlock-v0: *minigrid
+MiniGrid-UnlockPickup-v0: *minigrid
+MiniGrid-BlockedUnlockPickup-v0: *minigrid
+MiniGrid-LockedRoom-v0: *minigrid
+MiniGrid-FourRooms-v0: *minigrid

@@ -4,8 +4,6 @@ import inspect
 from collections.abc import Callable
 from copy import copy
 from functools import wraps
-from importlib.resources import files
-from pathlib import Path
 from typing import Any
 
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
@@ -14,26 +12,10 @@ from sb3_selfimitation import arguments
 from sb3_selfimitation.envs.batched import can_batch, make_mujoco_vec_env
 from sb3_selfimitation.envs.registry import info_keywords
 from sb3_selfimitation.zoo import ALGORITHMS
+from sb3_selfimitation.zoo.settings import read_hyperparameters
 
 _ZOO_RULES = {"n_timesteps": arguments.integer(1), "n_envs": arguments.integer(1), "frame_stack": arguments.integer(0)}
 _ZOO_SCHEDULES = ("learning_rate", "clip_range", "clip_range_vf", "delta_std")
-
-
-def _shipped(name: str) -> Path:
-    return Path(str(files("sb3_selfimitation.hyperparams") / name))
-
-
-def _read_hyperparameters(original: Callable, manager: Any) -> Any:
-    """Our files stand in for the Zoo's default, and ``--conf-file`` may name one from any folder."""
-    config, zoo_folder = Path(manager.config), Path(str(files("rl_zoo3")))
-    searched = config.parent in (Path(), zoo_folder / "hyperparams", zoo_folder.parent / "hyperparams")
-    if searched and not config.exists() and _shipped(config.name).is_file():
-        manager.config = str(_shipped(config.name))
-    hyperparams, saved = original(manager)
-    for key, value in hyperparams.items():
-        if value is not arguments.from_text(value):
-            hyperparams[key] = saved[key] = arguments.from_text(value)
-    return hyperparams, saved
 
 
 def _preprocess_hyperparams(original: Callable, manager: Any, hyperparams: dict[str, Any]) -> Any:
@@ -79,7 +61,7 @@ def _for_our_algorithms(original: Callable, replacement: Callable) -> Callable:
 def extend(manager_class: Any) -> None:
     """Patch the class in place: ``rl_zoo3.train`` runs as ``__main__``, where it cannot be swapped."""
     replacements: dict[str, Callable] = {
-        "read_hyperparameters": _read_hyperparameters,
+        "read_hyperparameters": read_hyperparameters,
         "_preprocess_hyperparams": _preprocess_hyperparams,
         "create_envs": _create_envs,
     }

@@ -1,22 +1,13 @@
 """The Zoo's commands, as users run them."""
 
-import runpy
-import sys
-from argparse import Namespace
-from importlib.resources import files
 from pathlib import Path
 
-import gymnasium as gym
-import numpy as np
 import pytest
-import yaml
 from rl_zoo3 import ALGOS
-from rl_zoo3.exp_manager import ExperimentManager
 from stable_baselines3.common.monitor import load_results
 from stable_baselines3.common.vec_env import DummyVecEnv
 from tasks import python
 
-from sb3_selfimitation import SIPPO, SVGDEnsemble
 from sb3_selfimitation.envs.batched import BatchedMujoco
 
 SMALL = {
@@ -25,30 +16,6 @@ SMALL = {
     "cem": "n_envs:2 pop_size:4",
     "es": "n_envs:2 pop_size:4",
 }
-SHIPPED = [
-    (file.name, env_id)
-    for file in sorted(files("sb3_selfimitation.hyperparams").iterdir(), key=str)
-    if file.name.endswith(".yml")
-    for env_id in yaml.safe_load(file.read_text())
-]
-
-
-@pytest.fixture
-def zoo(monkeypatch, capsys):
-    """Runs a command in this process, which saves starting Python and torch each time."""
-
-    def run(command, line):
-        monkeypatch.setattr(sys, "argv", [command, *line.split()])
-        runpy.run_module(f"rl_zoo3.{command}", run_name="__main__")
-        return capsys.readouterr().out
-
-    return run
-
-
-def set_up(algo, env_id, **kwargs):
-    return ExperimentManager(
-        Namespace(), algo, env_id, "logs", eval_freq=0, verbose=0, device="cpu", **kwargs
-    ).setup_experiment()[0]
 
 
 def test_train_and_enjoy_need_no_flag():
@@ -134,45 +101,12 @@ def test_video_and_plots(zoo, monkeypatch):
         ({"hyperparams": {"vec_env_wrapper": "stable_baselines3.common.vec_env.VecCheckNan"}}, DummyVecEnv),
     ],
 )
-def test_batched_mujoco_unless_it_cannot_do_what_is_asked(kwargs, vec_env):
+def test_batched_mujoco_unless_it_cannot_do_what_is_asked(set_up, kwargs, vec_env):
     assert type(set_up("si_ppo", "NoisyHopper-v5", **kwargs).env.unwrapped) is vec_env
 
 
-def test_other_algorithms_are_left_alone_and_can_take_the_callback(zoo):
+def test_other_algorithms_are_left_alone_and_can_take_the_callback(zoo, set_up):
     assert type(set_up("ppo", "Hopper-v5").env.unwrapped) is DummyVecEnv
     callback = "sb3_selfimitation.SelfImitationCallback: {imitation_coef: 1e-1}"
     Path("mine.yml").write_text(f"default: {{policy: MlpPolicy, n_timesteps: 500, callback: [{callback}]}}")
     assert "self_imitation/" in zoo("train", "--algo a2c --env CartPole-v1 --conf-file mine.yml --eval-freq -1")
-
-
-@pytest.mark.parametrize(("name", "env_id"), SHIPPED)
-def test_every_shipped_entry_makes_a_model(name, env_id):
-    algo = name.removesuffix(".yml").removesuffix("_paper")
-    env_id = "Pendulum-v1" if env_id == "default" else env_id
-    model = set_up(algo, env_id, config=name, hyperparams={"n_envs": 8})
-    assert isinstance(model, ALGOS[algo])
-    assert model.action_space == gym.make(env_id).action_space
-
-
-def test_yaml_as_people_type_it():
-    typed = "n_timesteps: 1e6, learning_rate: 1e-4, target_kl: None, redistribute: True, imitation_coef: lin_5e-1, kernel: JS"
-    Path("mine.yml").write_text(f"default: {{policy: MlpPolicy, n_envs: 8, clip_range_vf: None, {typed}}}")
-    model = set_up("si_ensemble", "CartPole-v1", config="mine.yml")
-    assert isinstance(model, SVGDEnsemble)
-    assert (model.learning_rate, model.target_kl, model.redistribute, model.kernel) == (1e-4, None, True, "js")
-    assert np.isclose(model.imitation_coef(0.5), 0.25)
-
-
-@pytest.mark.parametrize(
-    "entry", ["learning_rate: 0,001", "n_envs: many", "gamma: 99%", "n_best_episode: 3", "clip_range: lin"]
-)
-def test_other_yaml_gets_an_error_that_names_the_key(entry):
-    Path("mine.yml").write_text(f"default:\n  policy: MlpPolicy\n  n_timesteps: 100\n  {entry}\n")
-    with pytest.raises(ValueError, match=entry.split(":")[0]):
-        set_up("si_ppo", "CartPole-v1", config="mine.yml")
-
-
-def test_a_missing_file_is_not_replaced_by_ours():
-    assert isinstance(set_up("si_ppo", "CartPole-v1"), SIPPO)
-    with pytest.raises(FileNotFoundError):
-        set_up("si_ppo", "CartPole-v1", config="hyperparams/si_ppo.yml")
