@@ -24,6 +24,7 @@ from benchmarks.suite.training import Run, measure, spell
 from benchmarks.suite.workers import in_forks
 
 TIERS = {"quick": QUICK, "slow": SLOW}
+FIRST_REPORTED_SEED = 100
 
 
 def seed_range(text: str) -> range:
@@ -31,6 +32,13 @@ def seed_range(text: str) -> range:
     if not (seeds := range(int(first), int(last or first) + 1)):
         raise ValueError(text)
     return seeds
+
+
+def pattern(text: str) -> re.Pattern:
+    try:
+        return re.compile(text)
+    except re.error as error:
+        raise argparse.ArgumentTypeError(f"{text!r} is no regular expression: {error}") from None
 
 
 def assignment(text: str) -> tuple[str, Any]:
@@ -44,7 +52,7 @@ def assignment(text: str) -> tuple[str, Any]:
 def parse(command: list[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--tier", choices=TIERS, default="quick")
-    parser.add_argument("--only", default="", metavar="REGEX", help="the tasks whose name has a match")
+    parser.add_argument("--only", type=pattern, default="", metavar="REGEX", help="the tasks whose name has a match")
     parser.add_argument("--held-back", action="store_true", help="include the held-back tasks")
     parser.add_argument("--sides", nargs="+", choices=SIDES, help="default: all, or only ours with --results")
     parser.add_argument("--seeds", type=seed_range, default="100-104", help="one, or a range (default: %(default)s)")
@@ -52,15 +60,15 @@ def parse(command: list[str] | None) -> argparse.Namespace:
     parser.add_argument("--jobs", type=int, default=1, help="runs at a time, each on one thread")
     parser.add_argument("--results", type=Path, metavar="DIR", help="a scratch folder: needs no clean tree, writes no docs")
     parser.add_argument("--baselines", type=Path, default=RESULTS, metavar="DIR", help="where the kept baselines are")
-    parser.add_argument("--report-only", action="store_true")
+    parser.add_argument("--report-only", action="store_true", help="run nothing")
     options = parser.parse_args(command)
     options.tasks = [
-        task
-        for task in TIERS[options.tier]
-        if re.search(options.only, task.name) and (options.held_back or not task.held_back)
+        task for task in TIERS[options.tier] if options.only.search(task.name) and (options.held_back or not task.held_back)
     ]
     if not options.tasks:
-        parser.error(f"no task of the {options.tier} tier matches {options.only!r}; held-back tasks need --held-back")
+        parser.error(f"no task of the {options.tier} tier matches {options.only.pattern!r}; held-back tasks need --held-back")
+    if options.seeds[0] < FIRST_REPORTED_SEED and not options.results:
+        parser.error(f"seeds below {FIRST_REPORTED_SEED} are for tuning, and need a scratch folder: give --results")
     if options.jobs < 1:
         parser.error("--jobs must be at least 1")
     if not options.baselines.is_dir():

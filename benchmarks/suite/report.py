@@ -61,6 +61,8 @@ def summary(outcomes: Sequence[Outcome]) -> list[str]:
             f"{side.capitalize()}: interquartile mean {middle:.2f} ({low:.2f} to {high:.2f}) over {len(shared)} tasks, "
             f"{seconds:.0f} CPU seconds a seed."
         )
+    if commits := sorted({commit for each in outcomes if "ours" in each.runs for commit in each.runs["ours"]["commit"]}):
+        lines.append(f"Ours ran at {', '.join(commits)}.")
     if len(sides) == 2:
         worse = ", ".join(outcome.task.name for outcome in shared if outcome.is_worse)
         lines.append(f"Worse than stock by over a tenth of the range: {worse or 'none'}.")
@@ -115,7 +117,6 @@ def write_docs(tiers: Mapping[str, Sequence[Task]], rows: pd.DataFrame, docs: Pa
         for name, outcomes in groups.items()
         if outcomes
     }
-    fill_tables(docs / "suite.md", tables)
     compared = {
         f"{name.capitalize()} tasks": both
         for name, outcomes in groups.items()
@@ -123,3 +124,5 @@ def write_docs(tiers: Mapping[str, Sequence[Task]], rows: pd.DataFrame, docs: Pa
     }
     if compared:
         draw(compared, docs / "images" / "suite.png")
+        tables["picture"] = "![Each task's score, ours against stock](images/suite.png)"
+    fill_tables(docs / "suite.md", tables)

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.stats import trim_mean
 
 from benchmarks.suite.schedule import SIDES, played_by
 from benchmarks.suite.task import Task
@@ -57,10 +56,14 @@ def interquartile_mean(scores: Sequence[np.ndarray]) -> tuple[float, float, floa
 
     Tasks weigh the same, however many seeds each has.
     """
-    rng, n_slots = np.random.default_rng(0), np.lcm.reduce([len(seeds) for seeds in scores])
+    rng = np.random.default_rng(0)
+    weights = np.concatenate([np.full(len(seeds), 1 / len(seeds) / len(scores)) for seeds in scores])
 
     def pooled(draws: Sequence[np.ndarray]) -> np.ndarray:
-        return trim_mean(np.concatenate([seeds.repeat(n_slots // seeds.shape[-1], -1) for seeds in draws], -1), 0.25, -1)
+        runs = np.concatenate(draws, -1)
+        # Each run counts with the part of its weight that lies between the quartiles.
+        shares = np.diff(weights[runs.argsort()].cumsum(-1).clip(0.25, 0.75), prepend=0.25)
+        return 2 * (shares * np.sort(runs)).sum(-1)
 
     resampled = pooled([rng.choice(seeds, (2000, len(seeds))) for seeds in scores])
     return float(pooled(scores)), *np.percentile(resampled, [2.5, 97.5])

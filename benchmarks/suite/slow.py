@@ -94,6 +94,7 @@ EXPLORATION = [
     _grid("key-corridor-s4r3", minigrid("KeyCorridorS4R3"), 3_000_000),
     _grid("door-key-16", minigrid("DoorKey-16x16"), 1_000_000),
     _grid("multi-room-n6", minigrid("MultiRoom-N6"), 1_500_000),
+    # The id that the Zoo trains on. Despite its name, it has six rooms.
     _grid("multi-room-n4-s5", minigrid("MultiRoom-N4-S5"), 1_500_000),
     _grid(
         "multi-room-n7-s8",

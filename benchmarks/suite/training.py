@@ -11,7 +11,7 @@ from sb3_contrib.common.maskable.utils import get_action_masks
 from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
-from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from benchmarks.suite.task import Task
 from benchmarks.tasks import EndAtTimeLimit
@@ -74,17 +74,20 @@ class EpisodeLog(BaseCallback):
         return figures
 
 
+def random_actions(env: VecEnv, rng: np.random.Generator, masked: bool) -> np.ndarray:
+    if masked:
+        masks = get_action_masks(env)
+        return np.argmax(masks * rng.random(masks.shape), axis=1)
+    return np.array([env.action_space.sample() for _ in range(env.num_envs)])
+
+
 def play_at_random(task: Task, seed: int) -> dict[str, Any]:
     env, rng = task.make_envs(task.preset.n_envs, seed), np.random.default_rng(seed)
     env.action_space.seed(seed)
     env.reset()
     returns, steps = [], 0
     while steps < N_RANDOM_STEPS or len(returns) < 2 * env.num_envs:
-        if task.preset.algorithm is MaskablePPO:
-            masks = get_action_masks(env)
-            actions = np.argmax(masks * rng.random(masks.shape), axis=1)
-        else:
-            actions = np.array([env.action_space.sample() for _ in range(env.num_envs)])
+        actions = random_actions(env, rng, masked=task.preset.algorithm is MaskablePPO)
         returns += true_returns(env.step(actions)[3])
         steps += env.num_envs
     # The first to end are the short ones, and a task may change.
