@@ -1,4 +1,4 @@
-"""What the Zoo's ``ExperimentManager`` does differently for our algorithms. Other algorithms are left alone."""
+"""What the Zoo's ``ExperimentManager`` does differently for a run that names an algorithm, file or callback of ours."""
 
 import inspect
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 from sb3_selfimitation import arguments
 from sb3_selfimitation.envs.batched import can_batch, make_mujoco_vec_env
 from sb3_selfimitation.envs.registry import info_keywords
-from sb3_selfimitation.zoo import ALGORITHMS
+from sb3_selfimitation.zoo import ALGORITHMS, callback_files
 from sb3_selfimitation.zoo.settings import read_hyperparameters
 
 _ZOO_RULES = {"n_timesteps": arguments.integer(1), "n_envs": arguments.integer(1), "frame_stack": arguments.integer(0)}
@@ -48,22 +48,22 @@ def _create_envs(original: Callable, manager: Any, n_envs: int, eval_env: bool =
     return original(manager, n_envs, eval_env, no_log)
 
 
-def _for_our_algorithms(original: Callable, replacement: Callable) -> Callable:
+def _replace(manager_class: Any, name: str, replacement: Callable, only_for_ours: bool) -> None:
+    original = inspect.unwrap(getattr(manager_class, name))
+
     @wraps(original)
     def method(manager: Any, *args: Any, **kwargs: Any) -> Any:
-        if manager.algo in ALGORITHMS:
-            return replacement(original, manager, *args, **kwargs)
-        return original(manager, *args, **kwargs)
+        if only_for_ours and manager.algo not in ALGORITHMS:
+            return original(manager, *args, **kwargs)
+        return replacement(original, manager, *args, **kwargs)
 
-    return method
+    setattr(manager_class, name, method)
 
 
 def extend(manager_class: Any) -> None:
     """Patch the class in place: ``rl_zoo3.train`` runs as ``__main__``, where it cannot be swapped."""
-    replacements: dict[str, Callable] = {
-        "read_hyperparameters": read_hyperparameters,
-        "_preprocess_hyperparams": _preprocess_hyperparams,
-        "create_envs": _create_envs,
-    }
-    for name, replacement in replacements.items():
-        setattr(manager_class, name, _for_our_algorithms(inspect.unwrap(getattr(manager_class, name)), replacement))
+    _replace(manager_class, "read_hyperparameters", read_hyperparameters, only_for_ours=False)
+    _replace(manager_class, "_preprocess_hyperparams", _preprocess_hyperparams, only_for_ours=True)
+    _replace(manager_class, "create_envs", _create_envs, only_for_ours=True)
+    _replace(manager_class, "create_callbacks", callback_files.create_callbacks, only_for_ours=False)
+    _replace(manager_class, "save_trained_model", callback_files.save_trained_model, only_for_ours=False)

@@ -106,6 +106,8 @@ def read_hyperparameters(original: Callable, manager: Any) -> tuple[Entry, Entry
     config = Path(manager.config)
     if shipped := _shipped_file(config):
         manager.config = str(shipped)
+    if manager.algo not in ALGORITHMS:
+        return original(manager)
     if shipped and not _lists_task(_entries(shipped), manager):
         entry = _read_unlisted(original, manager, may_borrow=config.parent == _ZOO_SETTINGS)
     else:
