@@ -1,6 +1,6 @@
 """Rollout collection. Each agent acts in its own run of adjacent envs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from sb3_selfimitation.engine.watch import Watch
 from sb3_selfimitation.functional.advantages import gae
 from sb3_selfimitation.functional.observations import Observations, map_obs, put, take
 
-_EVALUATION_CHUNK = 512  # rows per agent and pass, to bound the memory of the activations
+_EVALUATION_CHUNK = 256  # rows per agent and pass, to bound the memory of the activations
 _ROUNDING = 1e-4  # how far a value or log-probability can depend on the size of the batch that it was computed in
 
 StepLocals = dict
@@ -34,6 +34,7 @@ class Collector:
 
     :param rngs: Each agent's generator, for the actions of stacked networks
     :param steps_per_call: How far one step of the env advances ``model.num_timesteps``
+    :param read_masks: Returns each env's legal actions. It needs maskable policies and a maskable buffer.
     """
 
     def __init__(
@@ -43,9 +44,10 @@ class Collector:
         rngs: Sequence[np.random.Generator],
         buffer: RolloutBuffer,
         steps_per_call: int,
+        read_masks: Callable[[], np.ndarray] | None = None,
     ):
         self._model, self._networks, self._rngs, self._buffer = model, networks, rngs, buffer
-        self._steps_per_call = steps_per_call
+        self._steps_per_call, self._read_masks = steps_per_call, read_masks
         self._n_agents = len(networks.policies)
         self._envs_each = buffer.n_envs // self._n_agents
         self._follows_model = list(networks.policies) == [model.policy]
@@ -54,6 +56,9 @@ class Collector:
 
     def _by_agent(self, array: np.ndarray) -> np.ndarray:
         return array.reshape(self._n_agents, self._envs_each, *array.shape[1:])
+
+    def _masks(self, step: dict[str, Any]) -> np.ndarray | None:
+        return None if self._read_masks is None else step["action_masks"].reshape(self._n_agents, self._envs_each, -1) != 0
 
     def _tensor(self, array: np.ndarray) -> th.Tensor:
         return th.as_tensor(array, device=self._model.device)
@@ -69,22 +74,25 @@ class Collector:
     def collect(self, env: VecEnv, callback: BaseCallback, n_rollout_steps: int) -> bool:
         """Return False if a callback asked to stop. The caller calls ``on_rollout_start`` and ``on_rollout_end``."""
         model, buffer = self._model, self._buffer
+        self._networks.start_rollout(self._rngs, n_rollout_steps, self._envs_each)
         if isinstance(self._networks, StackedNetworks):
             self._deferring = is_stock(buffer, "add") and not runs_user_code(callback)
             self._watch = Watch(self._networks.policies, thorough=not self._deferring)
-        self._networks.start_rollout(self._rngs, n_rollout_steps, self._envs_each)
         step: dict[str, Any] = {"self": model, "env": env, "callback": callback, "rollout_buffer": buffer}
         step["n_rollout_steps"] = n_rollout_steps
         action_shape = (env.num_envs, *(model.action_space.shape or ()))
 
         for n_steps in range(n_rollout_steps):
-            if model.use_sde and (n_steps == 0 or (model.sde_sample_freq > 0 and n_steps % model.sde_sample_freq == 0)):
+            if model.use_sde and n_steps and model.sde_sample_freq > 0 and n_steps % model.sde_sample_freq == 0:
                 self._networks.reset_noise(self._envs_each)
             obs: Observations = model._last_obs
+            if self._read_masks is not None:
+                step["action_masks"] = self._read_masks()
+            inputs = map_obs(self._by_agent, obs), self._masks(step)
             if self._deferring:
-                actions = self._networks.act(map_obs(self._by_agent, obs))
+                actions = self._networks.act(*inputs)
             else:
-                actions, step["values"], step["log_probs"] = self._networks.act_and_evaluate(map_obs(self._by_agent, obs))
+                actions, step["values"], step["log_probs"] = self._networks.act_and_evaluate(*inputs)
                 step["obs_tensor"] = obs_as_tensor(obs, model.device)
             actions = actions.reshape(action_shape)
             clipped_actions = self._executed(actions)
@@ -119,7 +127,7 @@ class Collector:
             return
         if self._deferring:  # the steps so far belong to the old weights
             actions = step["actions"].reshape(self._n_agents, self._envs_each, -1)
-            values, log_probs, _ = self._networks.evaluate(map_obs(self._by_agent, step["obs"]), actions)
+            values, log_probs, _ = self._networks.evaluate(map_obs(self._by_agent, step["obs"]), actions, self._masks(step))
             step["values"], step["log_probs"] = self._tensor(values.reshape(-1, 1)), self._tensor(log_probs.ravel())
         self._fill_in_estimates()
         self._networks, self._watch, self._deferring = GeneralNetworks(policies), None, False
@@ -152,11 +160,13 @@ class Collector:
         buffer, actions = self._buffer, step["actions"]
         obs: Observations = self._model._last_obs
         starts: Any = self._model._last_episode_starts
+        masking = {} if self._read_masks is None else {"action_masks": step["action_masks"]}
         if not self._deferring:
-            buffer.add(
-                obs, actions[:, None] if actions.ndim == 1 else actions, rewards, starts, step["values"], step["log_probs"]
-            )
+            actions = actions[:, None] if actions.ndim == 1 else actions
+            buffer.add(obs, actions, rewards, starts, step["values"], step["log_probs"], **masking)
             return
+        for name, masks in masking.items():
+            put(getattr(buffer, name), buffer.pos, masks)
         put(buffer.observations, buffer.pos, obs)
         buffer.actions[buffer.pos] = actions.reshape(buffer.n_envs, -1)
         buffer.rewards[buffer.pos], buffer.episode_starts[buffer.pos] = rewards, starts
@@ -182,7 +192,8 @@ class Collector:
         for start in range(0, buffer.pos, chunk):
             steps = slice(start, min(start + chunk, buffer.pos))
             observations = map_obs(by_agent, take(buffer.observations, steps))
-            values, log_probs, _ = self._networks.evaluate(observations, by_agent(buffer.actions[steps]))
+            masks = None if self._read_masks is None else by_agent(buffer.action_masks[steps]) != 0  # type: ignore[attr-defined]
+            values, log_probs, _ = self._networks.evaluate(observations, by_agent(buffer.actions[steps]), masks)
             for target, result in ((buffer.values[steps], values), (buffer.log_probs[steps], log_probs)):
                 result = result.reshape(n_agents, -1, envs_each).swapaxes(0, 1).reshape(-1, buffer.n_envs)
                 np.copyto(target, result, where=self._deferring or np.isclose(target, result, _ROUNDING, _ROUNDING))

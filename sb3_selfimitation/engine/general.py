@@ -1,8 +1,9 @@
 """Any SB3 policy, on any device, through ``evaluate_actions`` and its own optimiser."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch as th
@@ -21,6 +22,15 @@ def _stack(tensors: Sequence[th.Tensor]) -> np.ndarray:
 
 def _actor_parameters(policy: ActorCriticPolicy) -> dict[str, th.nn.Parameter]:
     return {name: part for name, part in policy.named_parameters() if "value_net" not in name and not name.startswith("vf_")}
+
+
+def _drop_graph(policy: ActorCriticPolicy) -> None:
+    """SB3's distributions keep their last inputs, and torch refuses to copy those while they are part of a graph."""
+    for name in ("distribution", "distributions"):
+        kept = getattr(getattr(policy, "action_dist", None), name, [])
+        for each in kept if isinstance(kept, list) else [kept]:
+            if isinstance(each, th.distributions.Distribution):
+                vars(each).update({key: value.detach() for key, value in vars(each).items() if th.is_tensor(value)})
 
 
 @contextmanager
@@ -47,18 +57,27 @@ class GeneralNetworks(Networks):
     def _each(self, observations: Observations) -> list[tuple[ActorCriticPolicy, Observations]]:
         return [(policy, obs_as_tensor(take(observations, i), self._device)) for i, policy in enumerate(self.policies)]
 
+    @staticmethod
+    def _masking(masks: np.ndarray | None, agent: int, convert: Callable = np.asarray) -> dict[str, Any]:
+        return {} if masks is None else {"action_masks": convert(masks[agent])}
+
     @th.no_grad()
-    def act_and_evaluate(self, observations: Observations) -> tuple[np.ndarray, th.Tensor, th.Tensor]:
-        outputs = [policy(obs) for policy, obs in self._each(observations)]
+    def act_and_evaluate(
+        self, observations: Observations, masks: np.ndarray | None = None
+    ) -> tuple[np.ndarray, th.Tensor, th.Tensor]:
+        outputs = [policy(obs, **self._masking(masks, i)) for i, (policy, obs) in enumerate(self._each(observations))]
         actions, values, log_probs = outputs[0] if len(outputs) == 1 else map(th.cat, zip(*outputs, strict=True))
         return actions.cpu().numpy(), values, log_probs
 
-    def evaluate(self, observations: Observations, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def evaluate(
+        self, observations: Observations, actions: np.ndarray, masks: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         self._outputs = []
-        for (policy, obs), chosen in zip(self._each(observations), self._tensor(actions), strict=True):
+        for agent, (policy, obs) in enumerate(self._each(observations)):
+            chosen = self._tensor(actions[agent])
             if isinstance(policy.action_space, spaces.Discrete):
                 chosen = chosen.long().flatten()
-            values, log_prob, entropy = policy.evaluate_actions(obs, chosen)
+            values, log_prob, entropy = policy.evaluate_actions(obs, chosen, **self._masking(masks, agent, self._tensor))
             self._outputs.append((values.flatten(), log_prob, -log_prob if entropy is None else entropy))
         all_values, log_probs, entropies = map(_stack, zip(*self._outputs, strict=True))
         return all_values, log_probs, entropies
@@ -117,3 +136,10 @@ class GeneralNetworks(Networks):
                 self.policies[agent].optimizer.step()
             else:
                 warn_not_finite("A gradient was skipped")
+
+    @contextmanager
+    def training(self) -> Iterator[None]:
+        with super().training():
+            yield
+        for policy in self.policies:
+            _drop_graph(policy)

@@ -6,7 +6,7 @@ At these sizes a torch call costs more than its arithmetic, so both passes are w
 import math
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import nn
@@ -65,6 +65,11 @@ class StackedMLP:
         x += self._output[1]
         return x
 
+    @property
+    def latent(self) -> np.ndarray:
+        """What the last ``forward`` gave to the output layer."""
+        return self._inputs[-1]
+
     def backward(self, upstream: np.ndarray) -> None:
         """Fill the gradients, given the loss's derivative by the output of the last ``forward``."""
         ones = np.ones((1, upstream.shape[1]), np.float32)
@@ -116,13 +121,23 @@ class Perceptron(Stateful):
     saved = ("optimizer",)
 
     def __init__(self, n_inputs: int, n_outputs: int, rng: np.random.Generator, learning_rate: float = 1e-3, width: int = 64):
-        sizes = (n_inputs, width, width, n_outputs)
-        parameters = np.zeros((1, count_parameters(sizes)), np.float32)
-        self._gradients = np.zeros_like(parameters)
-        self._mlp = StackedMLP(sizes, ACTIVATIONS[nn.Tanh], parameters, self._gradients)
+        self._sizes = (n_inputs, width, width, n_outputs)
+        self.optimizer = StackedAdam(np.zeros((1, count_parameters(self._sizes)), np.float32), learning_rate)
+        self._make_layers()
         for weight, _ in self._mlp.layers[:-1]:
             weight[:] = rng.standard_normal(weight.shape) / np.sqrt(weight.shape[2])
-        self.optimizer = StackedAdam(parameters, learning_rate)
+
+    def _make_layers(self) -> None:
+        self._gradients = np.zeros_like(self.optimizer.parameters)
+        self._mlp = StackedMLP(self._sizes, ACTIVATIONS[nn.Tanh], self.optimizer.parameters, self._gradients)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The layers are views of the parameters, and a copy of a view is an array of its own."""
+        return {name: value for name, value in vars(self).items() if name not in ("_mlp", "_gradients")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._make_layers()
 
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
         return self._mlp.forward(inputs.reshape(1, -1, inputs.shape[-1])).reshape(*inputs.shape[:-1], -1)

@@ -16,29 +16,37 @@ class Networks(ABC):
     """The actors and critics of several agents, for the length of one rollout or one update.
 
     Arrays are ``(agents, batch, ...)``. An argument ``d_x`` is the derivative of the loss by ``x``.
+    ``masks`` says which actions are legal, for sb3-contrib's maskable policies.
     """
 
     def __init__(self, policies: Sequence[ActorCriticPolicy]):
         self.policies = policies
 
-    def start_rollout(self, rngs: Sequence[np.random.Generator], n_steps: int, n_envs: int) -> None:  # noqa: B027 (torch has its own generator)
+    def start_rollout(self, rngs: Sequence[np.random.Generator], n_steps: int, n_envs: int) -> None:
         """Get ready to act ``n_steps`` times, each agent in ``n_envs`` envs and with its own generator."""
+        if getattr(self.policies[0], "use_sde", False):
+            self.reset_noise(n_envs)
 
+    @th.no_grad()
     def reset_noise(self, n_envs: int) -> None:
         """Draw gSDE's next exploration matrices."""
         for policy in self.policies:
             policy.reset_noise(n_envs)
 
-    def act(self, observations: Observations) -> np.ndarray:
+    def act(self, observations: Observations, masks: np.ndarray | None = None) -> np.ndarray:
         """Sampled actions, in the order of the envs."""
-        return self.act_and_evaluate(observations)[0]
+        return self.act_and_evaluate(observations, masks)[0]
 
     @abstractmethod
-    def act_and_evaluate(self, observations: Observations) -> tuple[np.ndarray, th.Tensor, th.Tensor]:
+    def act_and_evaluate(
+        self, observations: Observations, masks: np.ndarray | None = None
+    ) -> tuple[np.ndarray, th.Tensor, th.Tensor]:
         """Sampled actions, with their values and log-probabilities as SB3's policies return them."""
 
     @abstractmethod
-    def evaluate(self, observations: Observations, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def evaluate(
+        self, observations: Observations, actions: np.ndarray, masks: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Values, log-probabilities and entropies. The gradient methods refer to the last call."""
 
     @abstractmethod

@@ -6,20 +6,17 @@ from contextlib import contextmanager, nullcontext
 
 import numpy as np
 import torch as th
-from stable_baselines3.common.distributions import DiagGaussianDistribution
 from stable_baselines3.common.policies import ActorCriticPolicy
 from torch import nn
 
 from sb3_selfimitation.engine.finite import warn_not_finite
+from sb3_selfimitation.engine.heads import HEADS, StateDependentNoise
 from sb3_selfimitation.engine.mlp import ACTIVATIONS, StackedAdam, StackedMLP, count_parameters
 from sb3_selfimitation.engine.networks import Networks
 from sb3_selfimitation.engine.stock import can_stack, is_plain_adam, ordered_parameters, towers
-from sb3_selfimitation.functional.logits import log_softmax
 from sb3_selfimitation.functional.observations import Observations, arrays_of, flatten
 
 __all__ = ["StackedNetworks", "can_stack"]
-
-_HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
 def _share_plain_adam(policies: Sequence[ActorCriticPolicy]) -> bool:
@@ -41,22 +38,22 @@ class StackedNetworks(Networks):
         for row, tensors in zip(self._parameters, self._tensors, strict=True):
             self._read(row, tensors)
 
-        self._gaussian = isinstance(first.action_dist, DiagGaussianDistribution)
         self._space = first.observation_space
         actor_sizes, critic_sizes = (
             [first.features_dim, *(layer.out_features for layer in tower if isinstance(layer, nn.Linear))]
             for tower in towers(first)
         )
-        self._n_outputs = actor_sizes[-1]
-        n_std = self._n_outputs if self._gaussian else 0
+        n_std = first.log_std.numel() if hasattr(first, "log_std") else 0
         self._n_actor = n_std + count_parameters(actor_sizes)
-        self._log_std, self._d_log_std = self._parameters[:, None, :n_std], self._gradients[:, None, :n_std]
+        self._head = HEADS[type(first.action_dist)](
+            first.action_dist, actor_sizes[-1], self._parameters[:, None, :n_std], self._gradients[:, None, :n_std]
+        )
         self._actor, self._critic = (
             StackedMLP(sizes, ACTIVATIONS[first.activation_fn], self._parameters[:, part], self._gradients[:, part])
             for sizes, part in ((actor_sizes, slice(n_std, self._n_actor)), (critic_sizes, slice(self._n_actor, None)))
         )
-        self._ones = np.ones(self._n_outputs, np.float32)
         self._adam: StackedAdam | None = None
+        self._scales = np.zeros((len(policies), 1), np.float32)  # by which the last gradients were clipped
         self._uses_adam = _share_plain_adam(policies)
         self._standardization: tuple[np.ndarray, np.ndarray] | None = None
 
@@ -67,6 +64,8 @@ class StackedNetworks(Networks):
         their initial weights were drawn for inputs of unit size.
         """
         if not self._uses_adam:  # other optimisers step the policies' own weights
+            return
+        if isinstance(self._head, StateDependentNoise) and len(self._actor.layers) == 1:  # its noise reads the inputs
             return
         mean, std = self._standardization = mean.astype(np.float32), std.astype(np.float32)
         for weight, bias in (self._actor.layers[0], self._critic.layers[0]):
@@ -93,58 +92,44 @@ class StackedNetworks(Networks):
         return [th.tensor(part.reshape(like.shape), device=like.device) for part, like in parts]
 
     def _inputs(self, observations: Observations) -> np.ndarray:
-        inputs = flatten(self._space, observations, arrays_of(observations)[0].shape[:2])
+        inputs = flatten(self._space, observations, arrays_of(observations)[0].shape[:2], strict=True)
         return inputs if self._standardization is None else (inputs - self._standardization[0]) / self._standardization[1]
 
     def start_rollout(self, rngs: Sequence[np.random.Generator], n_steps: int, n_envs: int) -> None:
-        self._noise = iter(self._draw_noise(rngs, n_steps, n_envs))
+        self._head.start_rollout(rngs, n_steps, n_envs)
+        if isinstance(self._head, StateDependentNoise):  # ``predict`` explores with the same matrices
+            super().reset_noise(n_envs)
+            for policy, matrices in zip(self.policies, th.from_numpy(self._head.matrices), strict=True):
+                matrices = matrices.to(policy.device)
+                vars(policy.action_dist).update(exploration_matrices=matrices, exploration_mat=matrices[0])
 
-    def _draw_noise(self, rngs: Sequence[np.random.Generator], n_steps: int, n_envs: int) -> np.ndarray:
-        """The randomness of a whole rollout, ``(n_steps, agents, n_envs, outputs)``, from each agent's own generator."""
-        shape = (n_steps, n_envs, self._n_outputs)
-        if self._gaussian:
-            return np.stack([rng.standard_normal(shape, np.float32) for rng in rngs], axis=1) * np.exp(self._log_std)
-        return np.stack([rng.gumbel(size=shape).astype(np.float32) for rng in rngs], axis=1)
+    def reset_noise(self, n_envs: int) -> None:
+        assert isinstance(self._head, StateDependentNoise)
+        self._head.reset_noise()
 
-    def act(self, observations: Observations) -> np.ndarray:
-        outputs = self._actor.forward(self._inputs(observations))
-        outputs += next(self._noise)
-        return outputs if self._gaussian else outputs.argmax(-1)
+    def act(self, observations: Observations, masks: np.ndarray | None = None) -> np.ndarray:
+        return self._head.sample(self._actor.forward(self._inputs(observations)), self._actor.latent, masks)
 
-    def act_and_evaluate(self, observations: Observations) -> tuple[np.ndarray, th.Tensor, th.Tensor]:
-        actions = self.act(observations)
-        values, log_probs, _ = self.evaluate(observations, actions.reshape(*actions.shape[:2], -1))
+    def act_and_evaluate(
+        self, observations: Observations, masks: np.ndarray | None = None
+    ) -> tuple[np.ndarray, th.Tensor, th.Tensor]:
+        actions = self.act(observations, masks)
+        values, log_probs, _ = self.evaluate(observations, actions.reshape(*actions.shape[:2], -1), masks)
         device = self._tensors[0][0].device
         return actions, th.from_numpy(values.reshape(-1, 1)).to(device), th.from_numpy(log_probs.ravel()).to(device)
 
     def values(self, observations: Observations) -> np.ndarray:
         return self._critic.forward(self._inputs(observations))[..., 0]
 
-    def evaluate(self, observations: Observations, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def evaluate(
+        self, observations: Observations, actions: np.ndarray, masks: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         inputs = self._inputs(observations)
         values, outputs = self._critic.forward(inputs)[..., 0], self._actor.forward(inputs)
-        # Products with ones are sums over the action axis, which NumPy does slowly when it is short.
-        if self._gaussian:
-            precision = np.exp(-self._log_std)
-            z = (actions.astype(np.float32, copy=False) - outputs) * precision
-            self._z_squared, self._score = z * z, z * precision
-            log_normalizer = self._log_std @ self._ones + _HALF_LOG_TWO_PI * self._n_outputs
-            return values, -0.5 * (self._z_squared @ self._ones) - log_normalizer, log_normalizer + 0.5 * self._n_outputs
-        self._log_probs = log_softmax(outputs)
-        self._probs = np.exp(self._log_probs)
-        chosen = actions == np.arange(self._n_outputs)
-        self._score, self._entropy = chosen - self._probs, -((self._probs * self._log_probs) @ self._ones)
-        return values, (self._log_probs * chosen) @ self._ones, self._entropy
+        return values, *self._head.evaluate(outputs, self._actor.latent, actions, masks)
 
     def _backward_actor(self, d_log_prob: np.ndarray, d_entropy: float) -> None:
-        upstream = self._score * d_log_prob[..., None]
-        if self._gaussian:
-            np.matmul(d_log_prob[:, None], self._z_squared - 1, out=self._d_log_std)
-            if d_entropy:
-                self._d_log_std += d_entropy * d_log_prob.shape[1]
-        elif d_entropy:
-            upstream -= d_entropy * self._probs * (self._log_probs + self._entropy[..., None])
-        self._actor.backward(upstream)
+        self._actor.backward(self._head.backward(d_log_prob, d_entropy))
 
     def actor_parameters(self) -> np.ndarray:
         return self._parameters[:, : self._n_actor]
@@ -170,7 +155,7 @@ class StackedNetworks(Networks):
             if not math.isfinite(norm):
                 warn_not_finite("A gradient was skipped")
                 continue
-            scale = min(1.0, max_grad_norm / (norm + 1e-6))
+            scale = self._scales[agent] = min(1.0, max_grad_norm / (norm + 1e-6))
             if self._adam is not None:
                 self._adam.step(agent, gradient, scale)
                 continue
@@ -199,16 +184,18 @@ class StackedNetworks(Networks):
 
     @th.no_grad()
     def write_back(self) -> None:
-        """Leave the weights and the optimiser's state in the policies."""
+        """Leave the weights, the optimiser's state and the last gradients in the policies."""
         if self._adam is None:
             return
         flats = self._parameters_for_raw_inputs(), self._adam.mean, self._adam.square
+        gradients = self._gradients * self._scales
         for agent, policy in enumerate(self.policies):
             if not all(np.isfinite(flat[agent]).all() for flat in flats):
                 warn_not_finite("An update was undone")
                 continue
-            rows = (self._as_tensors(flat[agent], agent) for flat in flats)
-            for tensor, weights, mean, square in zip(self._tensors[agent], *rows, strict=True):
+            rows = (self._as_tensors(flat[agent], agent) for flat in (*flats, gradients))
+            for tensor, weights, mean, square, gradient in zip(self._tensors[agent], *rows, strict=True):
                 tensor.copy_(weights)
+                tensor.grad = gradient
                 step = th.tensor(float(self._adam.steps[agent]))
                 policy.optimizer.state[tensor].update(step=step, exp_avg=mean, exp_avg_sq=square)

@@ -4,8 +4,8 @@ from functools import cache
 
 import torch as th
 from gymnasium import spaces
+from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy, MaskableMultiInputActorCriticPolicy
 from stable_baselines3.common.callbacks import BaseCallback, CallbackList
-from stable_baselines3.common.distributions import CategoricalDistribution, DiagGaussianDistribution
 from stable_baselines3.common.policies import ActorCriticPolicy, MultiInputActorCriticPolicy
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor, MlpExtractor
@@ -13,11 +13,12 @@ from torch import nn
 from torch.nn.modules import module as torch_module
 from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
+from sb3_selfimitation.engine.heads import HEADS
 from sb3_selfimitation.engine.mlp import ACTIVATIONS
 
 _LIBRARIES = ("stable_baselines3.", "sb3_contrib.", "rl_zoo3.", "torch.", "sb3_selfimitation.")
-_POLICIES = (ActorCriticPolicy, MultiInputActorCriticPolicy)
-_DISTRIBUTIONS = (DiagGaussianDistribution, CategoricalDistribution)
+_POLICIES = (ActorCriticPolicy, MultiInputActorCriticPolicy, MaskableActorCriticPolicy, MaskableMultiInputActorCriticPolicy)
+_GSDE_OPTIONS = ("use_expln", "epsilon")
 # What PPO calls on a policy, its layers and its distribution.
 _METHODS = (
     *("__call__", "forward", "forward_actor", "forward_critic", "extract_features", "evaluate_actions", "predict_values"),
@@ -115,7 +116,8 @@ def _only_flattens(extractor: nn.Module, space: spaces.Space) -> bool:
 def _is_plain_mlp(policy: ActorCriticPolicy) -> bool:
     return (
         type(policy) in _POLICIES
-        and type(policy.action_dist) in _DISTRIBUTIONS
+        and type(policy.action_dist) in HEADS
+        and not getattr(policy.action_dist, "learn_features", False)
         and type(policy.mlp_extractor) is MlpExtractor
         and type(policy.mlp_extractor.policy_net) is type(policy.mlp_extractor.value_net) is nn.Sequential
         and all(
@@ -137,11 +139,14 @@ def _trains_every_weight(policy: ActorCriticPolicy) -> bool:
     )
 
 
+def _layout(policy: ActorCriticPolicy) -> tuple:
+    options = (getattr(policy.action_dist, name, None) for name in _GSDE_OPTIONS)
+    return policy.activation_fn, type(policy.action_dist), *options, *(part.shape for part in ordered_parameters(policy))
+
+
 def can_stack(*policies: ActorCriticPolicy) -> bool:
     """Whether one stack computes exactly what these policies do: nothing in them is custom, frozen, tied or hooked."""
     if not all(_is_plain_mlp(policy) and is_untouched(policy) and _trains_every_weight(policy) for policy in policies):
         return False
-    tensors = [ordered_parameters(policy) for policy in policies]
-    layouts = {(policy.activation_fn, *(part.shape for part in own)) for policy, own in zip(policies, tensors, strict=True)}
-    addresses = [part.data_ptr() for own in tensors for part in own]
-    return len(layouts) == 1 and len(set(addresses)) == len(addresses)
+    addresses = [part.data_ptr() for policy in policies for part in ordered_parameters(policy)]
+    return len(set(map(_layout, policies))) == 1 and len(set(addresses)) == len(addresses)

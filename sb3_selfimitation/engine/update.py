@@ -1,6 +1,6 @@
 """PPO's epochs of minibatch steps, for all agents at once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,6 +25,7 @@ class Batch:
     values: np.ndarray
     advantages: np.ndarray
     returns: np.ndarray
+    masks: np.ndarray | None = None
 
     @classmethod
     def from_buffer(cls, buffer: RolloutBuffer, n_agents: int) -> "Batch":
@@ -36,7 +37,13 @@ class Batch:
             observations = map_obs(lambda array: array.reshape(-1, *array.shape[2:]), observations)
         columns = (buffer.log_probs, buffer.values, buffer.advantages, buffer.returns)
         actions = buffer.actions.reshape(rows.size, -1)
-        return cls(rows.reshape(n_agents, -1), observations, actions, *(column.ravel() for column in columns))
+        masks = buffer.action_masks.reshape(rows.size, -1) != 0 if hasattr(buffer, "action_masks") else None
+        return cls(rows.reshape(n_agents, -1), observations, actions, *map(np.ravel, columns), masks)  # type: ignore[call-arg]
+
+    def evaluate(self, networks: Networks, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The current values, log-probabilities and entropies of these ``(agents, n)`` rows."""
+        masks = None if self.masks is None else self.masks[rows]
+        return networks.evaluate(take(self.observations, rows), self.actions[rows], masks)
 
 
 @dataclass
@@ -66,6 +73,12 @@ class Coupling:
     advantages: np.ndarray | None
 
 
+def shuffler(rngs: Sequence[np.random.Generator]) -> Callable[[int], np.ndarray]:
+    """The ``permutation`` of one update. It takes one draw from each agent's generator, however many epochs are run."""
+    children = [np.random.default_rng(rng.integers(1 << 62)) for rng in rngs]
+    return lambda n_samples: np.stack([child.permutation(n_samples) for child in children])
+
+
 def update(
     networks: Networks,
     batch: Batch,
@@ -76,7 +89,7 @@ def update(
 ) -> dict[str, float]:
     """Train the networks on the batch, and return SB3's ``train/*`` metrics and ``n_epochs``, the number begun.
 
-    :param permutation: Shuffles an epoch's samples, in the same way for every agent
+    :param permutation: Gives an epoch's order of the samples: one for all agents, or a row for each
     :param active: Which agents train. All, by default. An agent drops out when it passes ``target_kl``.
     """
     active = np.ones(len(batch.rows), bool) if active is None else active.copy()
@@ -99,9 +112,9 @@ def _run_epochs(
     starts = np.arange(0, n_samples, settings.batch_size)
     epochs = []
     for _ in range(settings.n_epochs):
-        rows = batch.rows[:, permutation(n_samples)]
-        actions, old_log_probs = batch.actions[rows], batch.log_probs[rows]
-        old_values, returns, advantages = batch.values[rows], batch.returns[rows], batch.advantages[rows]
+        rows = np.take_along_axis(batch.rows, np.atleast_2d(permutation(n_samples)), axis=1)
+        old_log_probs, old_values = batch.log_probs[rows], batch.values[rows]
+        returns, advantages = batch.returns[rows], batch.advantages[rows]
         if settings.normalize_advantage:
             advantages = standardize_minibatches(advantages, settings.batch_size)
         # Kept by sample, and averaged once an epoch: a mean per minibatch would cost as much as a layer.
@@ -109,7 +122,7 @@ def _run_epochs(
 
         for start in starts.tolist():
             part = np.s_[:, start : start + settings.batch_size]
-            values, log_probs, entropies[part] = networks.evaluate(take(batch.observations, rows[part]), actions[part])
+            values, log_probs, entropies[part] = batch.evaluate(networks, rows[part])
             ratio = np.exp(np.minimum(log_probs - old_log_probs[part], _MAX_LOG_RATIO, out=log_ratios[part]))
             policy_losses[part], d_log_prob = clipped_surrogate(ratio, advantages[part], settings.clip_range)
             value_losses[part], d_values = value_error(values, old_values[part], returns[part], settings.clip_range_vf)

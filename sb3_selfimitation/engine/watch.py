@@ -37,6 +37,7 @@ class Watch:
             *map(len, self._attributes),
             *map(th.Tensor.data_ptr, self._tensors),
             *(id(policy.action_dist) for policy in self._policies),
+            *(id(getattr(policy.action_dist, "exploration_matrices", None)) for policy in self._policies),
         ]
 
     def changed(self) -> bool:

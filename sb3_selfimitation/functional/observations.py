@@ -31,19 +31,36 @@ def put(observations: Observations, index: Any, values: Observations) -> None:
         observations[index] = np.asarray(values).reshape(observations[index].shape)
 
 
+def _one_hot(space: spaces.Discrete | spaces.MultiDiscrete, values: np.ndarray, strict: bool) -> np.ndarray:
+    counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+    values = values.reshape(-1, len(counts)).astype(np.int64, copy=False)
+    known = values.view(np.uint64) < counts.astype(np.uint64)  # a negative value reads as a huge one
+    if strict and np.count_nonzero(known) < known.size:
+        raise ValueError(
+            f"The observation {values[~known.all(1)][0].squeeze()} is out of range for {space}. "
+            "SB3's policies take values from 0 to n - 1, whatever the space's `start`."
+        )
+    ends = counts.cumsum()
+    vectors = np.zeros((len(values), ends[-1]), np.float32)
+    vectors[np.arange(len(values))[:, None], values * known + (ends - counts)] = known
+    return vectors
+
+
 def flatten(
     space: spaces.Space,
     values: Observations,
     leading: tuple[int, ...],
     shrink_image: Callable[[np.ndarray], np.ndarray] | None = None,
+    strict: bool = False,
 ) -> np.ndarray:
-    """Float vectors of shape ``(*leading, n)``, as SB3's ``FlattenExtractor`` makes them: discrete values become one-hot."""
+    """Float vectors of shape ``(*leading, n)``, as SB3's ``FlattenExtractor`` makes them: discrete values become one-hot.
+
+    :param strict: Whether a discrete value out of range is an error, as it is for a policy. Else it becomes zeros.
+    """
     if isinstance(space, spaces.Dict):
-        return np.concatenate([flatten(part, values[key], leading, shrink_image) for key, part in space.items()], axis=-1)
+        return np.concatenate([flatten(part, values[key], leading, shrink_image, strict) for key, part in space.items()], -1)
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
-        columns = values.reshape(*leading, -1)
-        values = np.concatenate([columns[..., i, None] == np.arange(count) for i, count in enumerate(counts)], axis=-1)
+        values = _one_hot(space, values, strict)
     elif shrink_image is not None and len(space.shape or ()) == 3:
         values = shrink_image(values)
     return values.reshape(*leading, -1).astype(np.float32, copy=False)

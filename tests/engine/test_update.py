@@ -40,9 +40,36 @@ CASES = {
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.parametrize(("policy", "path"), [("MlpPolicy", StackedNetworks), (Subclassed, GeneralNetworks)])
 def test_update_equals_ppo(env_id, case, policy, path):
-    kwargs = {"n_steps": 32, "batch_size": 16, "n_epochs": 3, "seed": 0, "device": "cpu"} | CASES[case]
-    ours = SIPPO(policy, make_vec_env(env_id, 2), imitation_coef=0, redistribute=False, **kwargs)
-    stock = PPO("MlpPolicy", make_vec_env(env_id, 2), **kwargs)
+    assert_updates_like_ppo(env_id, policy, path, CASES[case])
+
+
+def gsde(**policy_kwargs):
+    return spaces.Box(-1, 1, (2,)), {"use_sde": True, "policy_kwargs": policy_kwargs}
+
+
+DISTRIBUTIONS = {
+    "gSDE": gsde(),
+    "gSDE, one std per feature": gsde(full_std=False),
+    "gSDE, expln above 0": gsde(use_expln=True, log_std_init=0.5),
+    "gSDE, expln below 0": gsde(use_expln=True, log_std_init=-0.5),
+    "gSDE, squashed": gsde(squash_output=True, log_std_init=-2),
+    "gSDE, linear": gsde(net_arch=[]),
+    "MultiDiscrete": (spaces.MultiDiscrete([3, 1, 5, 2]), {}),
+    "MultiBinary": (spaces.MultiBinary(4), {}),
+}
+
+
+@pytest.mark.parametrize("case", DISTRIBUTIONS)
+def test_each_distribution_updates_like_ppo(case):
+    space, kwargs = DISTRIBUTIONS[case]
+    kwargs = kwargs | {"ent_coef": 0.3, "learning_rate": 2e-3}
+    assert_updates_like_ppo(lambda: Random(action_space=space), "MlpPolicy", StackedNetworks, kwargs)
+
+
+def assert_updates_like_ppo(env, policy, path, kwargs):
+    kwargs = {"n_steps": 32, "batch_size": 16, "n_epochs": 3, "seed": 0, "device": "cpu"} | kwargs
+    ours = SIPPO(policy, make_vec_env(env, 2), imitation_coef=0, redistribute=False, **kwargs)
+    stock = PPO("MlpPolicy", make_vec_env(env, 2), **kwargs)
     assert type(ours._networks()) is path
     ours.set_logger(Logger(None, []))
     _, callback = stock._setup_learn(64)
@@ -53,6 +80,8 @@ def test_update_equals_ppo(env_id, case, policy, path):
             np.random.seed(seed)
             model.train()
         np.testing.assert_allclose(ours.policy.parameters_to_vector(), stock.policy.parameters_to_vector(), atol=2e-5)
+        for own, theirs in zip(ours.policy.parameters(), stock.policy.parameters(), strict=True):
+            np.testing.assert_allclose(own.grad, theirs.grad, rtol=1e-3, atol=1e-4)
         assert ours.logger.name_to_value.keys() == stock.logger.name_to_value.keys()
         for key, value in stock.logger.name_to_value.items():
             assert ours.logger.name_to_value[key] == pytest.approx(value, rel=2e-3, abs=1e-5), key
