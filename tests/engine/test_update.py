@@ -10,6 +10,7 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.torch_layers import NatureCNN
 from tasks import FAST, Random, weights
 from torch import nn
 
@@ -66,10 +67,31 @@ def test_each_distribution_updates_like_ppo(case):
     assert_updates_like_ppo(lambda: Random(action_space=space), "MlpPolicy", StackedNetworks, kwargs)
 
 
+class Viewing(NatureCNN):
+    def forward(self, images):
+        return self.linear(self.cnn[:-1](images).view(len(images), -1))
+
+
+IMAGE = spaces.Box(0, 255, (4, 44, 44), np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("policy", "space", "extractor"),
+    [
+        ("CnnPolicy", IMAGE, {}),
+        ("CnnPolicy", IMAGE, {"features_extractor_class": Viewing}),
+        ("MultiInputPolicy", spaces.Dict(image=IMAGE, grid=spaces.Box(0, 1, (2, 3, 2))), {}),
+    ],
+)
+def test_images_update_like_ppo(policy, space, extractor):
+    kwargs = {"n_epochs": 1, "learning_rate": 1e-5, "policy_kwargs": extractor}
+    assert_updates_like_ppo(lambda: Random(space), policy, GeneralNetworks, kwargs)
+
+
 def assert_updates_like_ppo(env, policy, path, kwargs):
     kwargs = {"n_steps": 32, "batch_size": 16, "n_epochs": 3, "seed": 0, "device": "cpu"} | kwargs
     ours = SIPPO(policy, make_vec_env(env, 2), imitation_coef=0, redistribute=False, **kwargs)
-    stock = PPO("MlpPolicy", make_vec_env(env, 2), **kwargs)
+    stock = PPO(policy, make_vec_env(env, 2), **kwargs)
     assert type(ours._networks()) is path
     ours.set_logger(Logger(None, []))
     _, callback = stock._setup_learn(64)
