@@ -12,7 +12,7 @@ from gymnasium import spaces
 from rl_zoo3 import ALGOS
 from tasks import Random
 
-from sb3_selfimitation import SIPPO, SVGDEnsemble
+from sb3_selfimitation import SIPPO, SelfImitationCallback, SVGDEnsemble
 from sb3_selfimitation.envs import OneHotView
 
 SHIPPED = [
@@ -107,11 +107,18 @@ def test_a_named_file_of_ours_is_not_swapped_for_the_zoos(manager):
 def test_every_shipped_entry_makes_a_model(set_up, name, env_id):
     if env_id.startswith("MiniGrid"):
         pytest.importorskip("minigrid")
-    algo = name.removesuffix(".yml").removesuffix("_paper")
+    algo = {"si_ppo_paper.yml": "si_ppo", "si_sac.yml": "sac"}.get(name, name.removesuffix(".yml"))
     env_id = {"default": "InvertedPendulum-v5"}.get(env_id, env_id)
     model = set_up(algo, env_id, config=name, hyperparams={"n_envs": 8})
     assert isinstance(model, ALGOS[algo])
     assert model.action_space == gym.make(env_id).action_space
+
+
+@pytest.mark.parametrize("algo", ["sac", "tqc", "crossq"])
+def test_a_stock_algorithm_finds_our_file_by_its_name(manager, algo):
+    run = manager(algo, "EpisodicHopper-v5", config="si_sac.yml")
+    assert isinstance(run.setup_experiment()[0], ALGOS[algo])
+    assert isinstance(run.callbacks[0], SelfImitationCallback)
 
 
 def test_yaml_as_people_type_it(set_up):
