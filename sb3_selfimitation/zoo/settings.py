@@ -84,13 +84,13 @@ def _read_unlisted(original: Callable, manager: Any, may_borrow: bool) -> Entry:
     algorithm, typed = ALGORITHMS[manager.algo], manager.custom_hyperparams or {}
     is_ppo = issubclass(algorithm, PPO)
     zoos = _ZOO_SETTINGS / "ppo.yml"
+    changes: Entry = {}
     if is_ppo and may_borrow and _lists_task(_entries(zoos), manager):
         manager.config = str(zoos)
-        entry, changes = original(manager)[0], {}
+        entry = original(manager)[0]
     else:
         manager._is_atari = False  # or the Zoo insists on an `atari` entry
         entry = original(manager)[0]
-        changes = {}
         if manager.is_minigrid(manager.env_name.gym_id) and "env_wrapper" not in entry:
             changes["env_wrapper"] = "minigrid.wrappers.FlatObsWrapper"  # as in the Zoo's entries: SB3 cannot read a mission
         changes |= _changes_for(_observation_space(manager, entry | changes), is_ppo)
