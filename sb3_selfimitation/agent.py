@@ -20,7 +20,7 @@ from sb3_selfimitation.imitation.cloning import Lesson
 from sb3_selfimitation.plan import Evidence, Plan
 from sb3_selfimitation.recipes import RECIPES
 from sb3_selfimitation.saving.state import Stateful
-from sb3_selfimitation.seeding import Purpose, generator
+from sb3_selfimitation.seeding import Purpose, generator, minibatch_generator
 
 DEFAULT_IMITATION_COEF = 0.3
 RULES = {
@@ -48,6 +48,7 @@ class Agent(Stateful):
         self.policy, self._options, self._recipe = policy, options, RECIPES[options["recipe"]]
         self.storage_bytes = STORAGE_BYTES // n_peers
         self.rng, self.action_rng = generator(seed, Purpose.IMITATION), generator(seed, Purpose.ACTIONS)
+        self.minibatch_rng = minibatch_generator(seed)
         self.encoder = Encoder(policy.observation_space, policy.action_space)
         n_states, n_actions = self.encoder.n_state_features, self.encoder.n_action_features
         self.assembler = EpisodeAssembler()
@@ -64,7 +65,7 @@ class Agent(Stateful):
 
     def entries(self) -> dict[str, Any]:
         return {
-            "generators": {"learning": self.rng, "actions": self.action_rng},
+            "generators": {"learning": self.rng, "actions": self.action_rng, "minibatches": self.minibatch_rng},
             "episodes": self.best,
             "state_moments": self.state_moments,
             "credit": self.credit,
@@ -75,6 +76,7 @@ class Agent(Stateful):
     def reseed(self, seed: int) -> None:
         for purpose, rng in ((Purpose.IMITATION, self.rng), (Purpose.ACTIONS, self.action_rng)):
             rng.bit_generator.state = generator(seed, purpose).bit_generator.state
+        self.minibatch_rng.bit_generator.state = minibatch_generator(seed).bit_generator.state
 
     def interrupt(self) -> None:
         """Forget unfinished episodes, because some of their steps went unrecorded."""

@@ -42,6 +42,10 @@ class MixingCallback(BaseCallback):
         self._stale_starts: np.ndarray | None = None
         self._reset_infos: list[dict] = []
 
+    def __getstate__(self) -> dict[str, Any]:
+        """The variables of the last ``learn`` include modules, which cannot be copied."""
+        return vars(self) | {"locals": {}, "globals": {}}
+
     @abstractmethod
     def _agents(self) -> list[Agent]:
         """They share the envs evenly, in order."""

@@ -1,13 +1,14 @@
 """PPO with self-imitation and return redistribution."""
 
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import torch as th
 from stable_baselines3 import PPO
-from stable_baselines3.common.buffers import DictRolloutBuffer, RolloutBuffer
+from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.callbacks import BaseCallback, CallbackList
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
@@ -17,12 +18,14 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_selfimitation import arguments
 from sb3_selfimitation.agent import DEFAULT_IMITATION_COEF, RULES, Agent
 from sb3_selfimitation.callbacks import MixingCallback, current_value
-from sb3_selfimitation.engine.collect import Collector, StepLocals
+from sb3_selfimitation.engine.collect import Collector
+from sb3_selfimitation.engine.finite import undone_unless_finite
 from sb3_selfimitation.engine.general import GeneralNetworks
 from sb3_selfimitation.engine.networks import Networks
-from sb3_selfimitation.engine.stacked import StackedNetworks, can_stack
+from sb3_selfimitation.engine.stacked import StackedNetworks
+from sb3_selfimitation.engine.stock import can_stack, makes_own_minibatches
 from sb3_selfimitation.engine.threads import HEAVY_WORK, blas_threads
-from sb3_selfimitation.engine.update import Batch, Coupling, Settings, update
+from sb3_selfimitation.engine.update import Batch, Coupling, Settings, shuffler, update
 from sb3_selfimitation.experience.episodes import Episode
 from sb3_selfimitation.experience.normalization import Normalization
 from sb3_selfimitation.experience.rollout import Rollout
@@ -63,11 +66,6 @@ class _OwnCallback(MixingCallback):
 
     def _after_mixing(self, rollouts: list[Rollout]) -> None:
         self.model._after_mixing(rollouts)
-
-
-class _Callbacks(CallbackList):
-    def on_training_start(self, locals_: dict[str, Any], globals_: dict[str, Any]) -> None:
-        super().on_training_start(StepLocals(locals_), globals_)
 
 
 class SIPPO(SafeSaving, PPO):
@@ -134,16 +132,14 @@ class SIPPO(SafeSaving, PPO):
 
     def _networks(self, agents: Sequence["SIPPO"] | None = None) -> StackedNetworks | GeneralNetworks:
         policies = [agent.policy for agent in agents or self._local_agents()]
-        stock_buffer = type(self.rollout_buffer) in (RolloutBuffer, DictRolloutBuffer)
         host_is_faster = self.device.type == "cpu" or self._work() <= HEAVY_WORK
-        stacked = stock_buffer and host_is_faster and all(map(can_stack, policies))
-        return StackedNetworks(policies) if stacked else GeneralNetworks(policies)
+        return StackedNetworks(policies) if host_is_faster and can_stack(*policies) else GeneralNetworks(policies)
 
     def _init_callback(self, callback: MaybeCallback, progress_bar: bool = False) -> BaseCallback:
         # Ours comes first, so that it sees a NaN before a checkpoint does, and others see the mixed advantages.
         users = super()._init_callback(callback, progress_bar)
         self._mixing.init_callback(self)
-        callbacks = _Callbacks([self._mixing, users])
+        callbacks = CallbackList([self._mixing, users])
         callbacks.model = self
         return callbacks
 
@@ -158,6 +154,9 @@ class SIPPO(SafeSaving, PPO):
     ) -> SelfSIPPO:
         return super().learn(total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar)
 
+    def _mask_reader(self, env: VecEnv) -> Callable[[], np.ndarray] | None:
+        return None
+
     def _collect(self, env: VecEnv, callback: BaseCallback, buffer: RolloutBuffer, n_steps: int, n_ranks: int = 1) -> bool:
         assert self._last_obs is not None, "No previous observation was provided"
         agents = self._local_agents()
@@ -165,9 +164,8 @@ class SIPPO(SafeSaving, PPO):
             agent.policy.set_training_mode(False)
         buffer.reset()
         callback.on_rollout_start()
-        collector = Collector(
-            self, self._networks(), [agent._agent.action_rng for agent in agents], buffer, n_ranks * env.num_envs
-        )
+        rngs = [agent._agent.action_rng for agent in agents]
+        collector = Collector(self, self._networks(), rngs, buffer, n_ranks * env.num_envs, self._mask_reader(env))
         with blas_threads():
             return collector.collect(env, callback, n_steps)
 
@@ -188,11 +186,23 @@ class SIPPO(SafeSaving, PPO):
     def _after_mixing(self, rollouts: list[Rollout]) -> None:
         pass
 
+    def _permutation(self) -> Callable[[int], np.ndarray]:
+        agents = self._local_agents()
+        if agents == [self] and self.imitation_coef == 0 and not self.redistribute:
+            return np.random.permutation  # plain PPO draws its minibatches as PPO does
+        return shuffler([agent._agent.minibatch_rng for agent in agents])
+
     def train(self) -> None:
         agents, buffer = self._local_agents(), self.rollout_buffer
-        if agents == [self] and type(buffer).get not in (RolloutBuffer.get, DictRolloutBuffer.get):
-            super().train()  # a custom buffer makes its own minibatches
-            return
+        own_minibatches = makes_own_minibatches(buffer)
+        if own_minibatches and agents != [self]:
+            warnings.warn(
+                "An ensemble draws each agent's minibatches itself, and does not call the buffer's `get`", stacklevel=2
+            )
+            own_minibatches = False
+        if own_minibatches:
+            with undone_unless_finite([self.policy]):
+                super().train()
         for agent in agents:
             agent.policy.set_training_mode(True)
         self._update_learning_rate([agent.policy.optimizer for agent in agents])
@@ -209,14 +219,17 @@ class SIPPO(SafeSaving, PPO):
         )
         networks = self._networks()
         with blas_threads(self._work()):
-            # Minibatches come from NumPy's global generator, as PPO's do.
-            batch = Batch.from_buffer(buffer, len(agents))
-            metrics = update(networks, batch, settings, np.random.permutation, self._coupling(networks))
+            if not own_minibatches:
+                batch = Batch.from_buffer(buffer, len(agents))
+                self._log_update(update(networks, batch, settings, self._permutation(), self._coupling(networks)), settings)
             if any(self._imitation_coefs()):
                 lessons = [agent._agent.lesson() for agent in agents]
-                cloning = clone_best_episodes(networks, lessons, Normalization(self.env), settings, batch.rows.shape[1])
+                n_samples = buffer.buffer_size * buffer.n_envs // len(agents)
+                cloning = clone_best_episodes(networks, lessons, Normalization(self.env), settings, n_samples)
                 self.logger.record("self_imitation/cloning", cloning)
 
+    def _log_update(self, metrics: dict[str, float], settings: Settings) -> None:
+        agents, buffer = self._local_agents(), self.rollout_buffer
         self._n_updates += int(metrics.pop("n_epochs"))
         metrics["explained_variance"] = explained_variance(buffer.values.ravel(), buffer.returns.ravel())
         metrics["clip_range"] = float(settings.clip_range)
@@ -228,15 +241,18 @@ class SIPPO(SafeSaving, PPO):
             self.logger.record(f"train/{name}", value)
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
 
-    def add_demonstration(self, observations: Any, actions: Any, rewards: Any) -> None:
+    def add_demonstration(self, observations: Any, actions: Any, rewards: Any, action_masks: Any = None) -> None:
         """Put an episode among the best ones. It stays until ``n_best_episodes`` others are at least as good.
 
         :param observations: One per step, not normalised. One more, after the last step, is ignored.
         :param actions: As they were passed to the env
         :param rewards: As the env paid them
+        :param action_masks: For MaskableSIPPO, the env's mask before each step. Without them every action counts as legal.
         """
         max_bytes = self._agent.bytes_per_episode(self.n_envs)
-        episode = as_episode(observations, actions, rewards, self.observation_space, self.action_space, max_bytes)
+        episode = as_episode(
+            observations, actions, rewards, self.observation_space, self.action_space, max_bytes, action_masks
+        )
         self._agent.best.add_demonstration(episode)
 
     @property

@@ -23,8 +23,6 @@ from sb3_selfimitation.functional.observations import Observations, map_obs, put
 _EVALUATION_CHUNK = 256  # rows per agent and pass, to bound the memory of the activations
 _ROUNDING = 1e-4  # how far a value or log-probability can depend on the size of the batch that it was computed in
 
-StepLocals = dict
-
 
 class Collector:
     """Fills a rollout buffer as ``OnPolicyAlgorithm.collect_rollouts`` does.
@@ -34,7 +32,7 @@ class Collector:
 
     :param rngs: Each agent's generator, for the actions of stacked networks
     :param steps_per_call: How far one step of the env advances ``model.num_timesteps``
-    :param read_masks: Returns each env's legal actions. It needs maskable policies and a maskable buffer.
+    :param read_masks: Returns the legal actions, a row of booleans per env. It needs maskable policies and buffer.
     """
 
     def __init__(
@@ -58,7 +56,7 @@ class Collector:
         return array.reshape(self._n_agents, self._envs_each, *array.shape[1:])
 
     def _masks(self, step: dict[str, Any]) -> np.ndarray | None:
-        return None if self._read_masks is None else step["action_masks"].reshape(self._n_agents, self._envs_each, -1) != 0
+        return None if self._read_masks is None else self._by_agent(step["action_masks"])
 
     def _tensor(self, array: np.ndarray) -> th.Tensor:
         return th.as_tensor(array, device=self._model.device)

@@ -13,10 +13,8 @@ from sb3_selfimitation.engine.finite import warn_not_finite
 from sb3_selfimitation.engine.heads import HEADS, StateDependentNoise
 from sb3_selfimitation.engine.mlp import ACTIVATIONS, StackedAdam, StackedMLP, count_parameters
 from sb3_selfimitation.engine.networks import Networks
-from sb3_selfimitation.engine.stock import can_stack, is_plain_adam, ordered_parameters, towers
+from sb3_selfimitation.engine.stock import is_plain_adam, ordered_parameters, towers
 from sb3_selfimitation.functional.observations import Observations, arrays_of, flatten
-
-__all__ = ["StackedNetworks", "can_stack"]
 
 
 def _share_plain_adam(policies: Sequence[ActorCriticPolicy]) -> bool:

@@ -74,9 +74,8 @@ class Coupling:
 
 
 def shuffler(rngs: Sequence[np.random.Generator]) -> Callable[[int], np.ndarray]:
-    """The ``permutation`` of one update. It takes one draw from each agent's generator, however many epochs are run."""
-    children = [np.random.default_rng(rng.integers(1 << 62)) for rng in rngs]
-    return lambda n_samples: np.stack([child.permutation(n_samples) for child in children])
+    """A ``permutation`` that draws from each agent's generator what ``np.random.permutation`` would from the global one."""
+    return lambda n_samples: np.stack([np.random.RandomState(rng.bit_generator).permutation(n_samples) for rng in rngs])
 
 
 def update(

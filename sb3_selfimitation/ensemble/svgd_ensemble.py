@@ -269,10 +269,10 @@ class SVGDEnsemble(SIPPO):
         self.logger.record("ensemble/bytes_sent", self._exchange.bytes_sent)
         self._exchange.bytes_sent = 0
 
-    def add_demonstration(self, observations: Any, actions: Any, rewards: Any) -> None:
+    def add_demonstration(self, observations: Any, actions: Any, rewards: Any, action_masks: Any = None) -> None:
         """Give the episode to every agent. See ``SIPPO.add_demonstration``."""
         for agent in self.agents:
-            agent.add_demonstration(observations, actions, rewards)
+            agent.add_demonstration(observations, actions, rewards, action_masks)
 
     @property
     def best_episodes(self) -> list[Episode]:
@@ -311,5 +311,7 @@ class SVGDEnsemble(SIPPO):
         for agent, saved in zip(self.agents, state["agents"], strict=True):
             agent._load_extra_state(saved)
             agent.num_timesteps = self.num_timesteps // self.n_agents
+            if self.use_sde:  # SB3's load resamples only the noise of ``self.policy``
+                agent.policy.reset_noise()
         self._diversity.load_state_dict(state["diversity"])
         self.policy = self.best_agent.policy

@@ -11,7 +11,11 @@ STORAGE_BYTES = 4 << 30  # for the best episodes and the unfinished ones of one 
 MAX_STORED_STEPS = 200_000  # per episode
 
 
-class Episode(TypedDict):
+class _Masked(TypedDict, total=False):
+    action_masks: np.ndarray  # only from a maskable algorithm
+
+
+class Episode(_Masked):
     """One row per stored step: every step, or every ``stride``-th of an episode that passed the limit."""
 
     observations: Observations
@@ -32,27 +36,26 @@ class GrowingEpisode:
 
     def __init__(self, max_bytes: int):
         self._max_bytes = max_bytes
-        self._pieces: list[tuple[Observations, np.ndarray, np.ndarray]] = []
+        self._pieces: list[list[Observations]] = []  # observations, actions, rewards and any masks
         self.total_reward, self.length, self.stride = 0.0, 0, 1
 
-    def _merged(self) -> tuple[Observations, np.ndarray, np.ndarray]:
-        observations, actions, rewards = zip(*self._pieces, strict=True)
-        return map_obs(lambda *parts: np.concatenate(parts), *observations), np.concatenate(actions), np.concatenate(rewards)
+    def _merged(self) -> list[Observations]:
+        return [map_obs(lambda *parts: np.concatenate(parts), *column) for column in zip(*self._pieces, strict=True)]
 
-    def extend(self, observations: Observations, actions: np.ndarray, rewards: np.ndarray) -> None:
+    def extend(self, observations: Observations, actions: np.ndarray, rewards: np.ndarray, *masks: np.ndarray) -> None:
         kept = slice(-self.length % self.stride, None, self.stride)
-        piece = map_obs(compact, take(observations, kept)), actions[kept].copy(), rewards[kept].copy()
+        piece = [map_obs(compact, take(observations, kept)), *(array[kept].copy() for array in (actions, rewards, *masks))]
         self._pieces.append(piece)
         self.total_reward += float(rewards.sum())
         self.length += len(rewards)
-        step_bytes = sum(array.itemsize * array[0:1].size for array in (*arrays_of(piece[0]), actions, rewards))
+        step_bytes = sum(array.itemsize * array[0:1].size for array in (*arrays_of(piece[0]), actions, rewards, *masks))
         while -(-self.length // self.stride) > max(1, min(MAX_STORED_STEPS, self._max_bytes // step_bytes)):
-            observations, actions, rewards = (map_obs(lambda array: array[::2].copy(), part) for part in self._merged())
-            self._pieces, self.stride = [(observations, actions, rewards)], 2 * self.stride
+            halved = [map_obs(lambda array: array[::2].copy(), part) for part in self._merged()]
+            self._pieces, self.stride = [halved], 2 * self.stride
 
     def finish(self) -> Episode:
-        observations, actions, rewards = self._merged()
-        return Episode(
+        observations, actions, rewards, *masks = self._merged()
+        episode = Episode(
             observations=observations,
             actions=actions,
             rewards=rewards,
@@ -60,6 +63,9 @@ class GrowingEpisode:
             length=self.length,
             stride=self.stride,
         )
+        if masks:
+            episode["action_masks"] = masks[0]
+        return episode
 
 
 class EpisodeAssembler:
@@ -81,7 +87,8 @@ class EpisodeAssembler:
             for stop in sorted({*(np.flatnonzero(dones) + 1).tolist(), len(dones)}):
                 if episode is not None:
                     steps = np.s_[start:stop, env]
-                    episode.extend(take(rollout.observations, steps), rollout.actions[steps], rollout.rewards[steps])
+                    masks = [] if rollout.action_masks is None else [rollout.action_masks[steps]]
+                    episode.extend(take(rollout.observations, steps), rollout.actions[steps], rollout.rewards[steps], *masks)
                     if dones[stop - 1]:
                         ended.append((stop, episode))
                     else:

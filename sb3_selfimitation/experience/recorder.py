@@ -118,4 +118,5 @@ class Recorder:
             bootstraps=self._bootstraps(),
             gamma=buffer.gamma,
             gae_lambda=buffer.gae_lambda,
+            action_masks=buffer.action_masks != 0 if hasattr(buffer, "action_masks") else None,
         )

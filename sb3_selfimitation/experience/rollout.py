@@ -37,6 +37,7 @@ class Rollout:
     bootstraps: np.ndarray
     gamma: float
     gae_lambda: float
+    action_masks: np.ndarray | None = None
 
     @property
     def terminated(self) -> np.ndarray:
@@ -67,5 +68,6 @@ class Rollout:
             starts=self.starts[envs],
             gamma=self.gamma,
             gae_lambda=self.gae_lambda,
+            action_masks=None if self.action_masks is None else self.action_masks[:, envs],
             **{name: take(getattr(self, name), np.s_[:, envs]) for name in by_step},
         )

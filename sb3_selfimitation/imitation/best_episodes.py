@@ -109,9 +109,18 @@ class BestEpisodes(Stateful):
 
     def sample(self, n_samples: int, rng: np.random.Generator) -> tuple[Observations, np.ndarray]:
         """Raw observations and their actions, grouped by episode."""
-        observations, actions = [], []
+        return self.sample_with_masks(n_samples, rng)[:2]
+
+    def sample_with_masks(
+        self, n_samples: int, rng: np.random.Generator
+    ) -> tuple[Observations, np.ndarray, np.ndarray | None]:
+        """With the legal actions too, if any episode has them. In the other episodes all actions are legal."""
+        observations, actions, masks = [], [], []
         for episode, count in zip(self.episodes, rng.multinomial(n_samples, self.weights()), strict=True):
             steps = rng.integers(len(episode["actions"]), size=count)
             observations.append(take(episode["observations"], steps))
             actions.append(episode["actions"][steps])
-        return map_obs(lambda *parts: np.concatenate(parts), *observations), np.concatenate(actions)
+            masks.append(episode["action_masks"][steps] if "action_masks" in episode else np.ones((count, 1), bool))
+        width = max(part.shape[1] for part in masks)
+        legal = np.concatenate([np.broadcast_to(part, (len(part), width)) for part in masks]) if width > 1 else None
+        return map_obs(lambda *parts: np.concatenate(parts), *observations), np.concatenate(actions), legal

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
 
 from sb3_selfimitation.engine.networks import Networks
 from sb3_selfimitation.engine.update import Batch, Settings, update
 from sb3_selfimitation.experience.normalization import Normalization
-from sb3_selfimitation.functional.observations import map_obs, take
+from sb3_selfimitation.functional.observations import map_obs
 from sb3_selfimitation.imitation.best_episodes import BestEpisodes
 
 _SHARE = 0.25  # of the samples in a PPO update
@@ -41,7 +42,8 @@ def clone_best_episodes(
         return 0.0
     n_samples = max(2, int(_SHARE * rollout_size))
     cloners = [lesson for lesson in lessons if lesson.strength]
-    observations, actions = zip(*(lesson.episodes.sample(n_samples, lesson.rng) for lesson in cloners), strict=True)
+    samples = [lesson.episodes.sample_with_masks(n_samples, lesson.rng) for lesson in cloners]
+    observations, actions, masks = zip(*samples, strict=True)
     inputs = normalization.to_policy(map_obs(lambda *parts: np.concatenate(parts), *observations))
     targets, policy = np.concatenate(actions), networks.policies[0]
     if policy.squash_output:
@@ -51,9 +53,10 @@ def clone_best_episodes(
     rows = np.tile(np.arange(n_samples), (len(lessons), 1))
     rows[active] += n_samples * np.arange(len(active))[:, None]
     log_probs, zeros = np.zeros((2, len(targets)), np.float32)
+    legal = np.concatenate(masks) if isinstance(policy, MaskableActorCriticPolicy) and masks[0] is not None else None
+    batch = Batch(rows, inputs, targets, log_probs, values=zeros, advantages=zeros + 1, returns=zeros, masks=legal)
     for part in np.array_split(rows, -(-n_samples // ppo.batch_size), axis=1):
-        log_probs[part[active]] = networks.evaluate(take(inputs, part), targets[part])[1][active]
-    batch = Batch(rows, inputs, targets, log_probs, values=zeros, advantages=zeros + 1, returns=zeros)
+        log_probs[part[active]] = batch.evaluate(networks, part)[1][active]
     settings = Settings(ppo.n_epochs, ppo.batch_size, ppo.clip_range * strengths[:, None], ppo.max_grad_norm)
     order = np.random.default_rng(0)  # the samples are random already, and no agent's generator depends on another's
     # A close fit to a few episodes leaves too little noise to improve on them. So a Gaussian's noise is put back,

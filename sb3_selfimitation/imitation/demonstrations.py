@@ -7,6 +7,7 @@ from gymnasium import spaces
 from stable_baselines3.common.preprocessing import get_action_dim, get_obs_shape, maybe_transpose
 
 from sb3_selfimitation.experience.episodes import GrowingEpisode
+from sb3_selfimitation.functional.masks import MaskLayout
 from sb3_selfimitation.functional.observations import Observations
 
 
@@ -37,8 +38,22 @@ def _observations(name: str, values: Any, n_steps: int, space: spaces.Space) -> 
     return _rows(name, array[:-1] if len(array) == n_steps + 1 else array, n_steps, shape, space).astype(space.dtype)
 
 
+def _masks(masks: Any, actions: np.ndarray, space: spaces.Space) -> np.ndarray:
+    layout = MaskLayout(space)
+    masks = layout.checked(masks[:-1] if len(masks) == len(actions) + 1 else masks, "step", len(actions))
+    if not (legal := layout.allows(masks, actions)).all():
+        raise ValueError(f"`action_masks` forbids the action of step {legal.argmin()}")
+    return masks
+
+
 def as_episode(
-    observations: Any, actions: Any, rewards: Any, observation_space: spaces.Space, action_space: spaces.Space, max_bytes: int
+    observations: Any,
+    actions: Any,
+    rewards: Any,
+    observation_space: spaces.Space,
+    action_space: spaces.Space,
+    max_bytes: int,
+    action_masks: Any = None,
 ) -> GrowingEpisode:
     """See ``SIPPO.add_demonstration``."""
     rewards = np.asarray(rewards, np.float64)
@@ -49,5 +64,6 @@ def as_episode(
         actions = np.clip(actions, action_space.low.ravel(), action_space.high.ravel())
     episode = GrowingEpisode(max_bytes)
     observations = _observations("observations", observations, len(rewards), observation_space)
-    episode.extend(observations, actions.astype(action_space.dtype), rewards)
+    masks = [] if action_masks is None else [_masks(action_masks, actions, action_space)]
+    episode.extend(observations, actions.astype(action_space.dtype), rewards, *masks)
     return episode

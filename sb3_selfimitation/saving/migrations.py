@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+from sb3_selfimitation.seeding import minibatch_generator
+
 State = dict[str, Any]
 
 
@@ -12,8 +14,9 @@ def _without(state: State, *names: str) -> State:
 
 def _agent_from_1(old: State, action_rng: State) -> State:
     env = old["env_stream"]
+    minibatches = minibatch_generator(old["rng"]["state"]["state"] % 2**32).bit_generator.state
     return {
-        "generators": {"learning": old["rng"], "actions": action_rng},
+        "generators": {"learning": old["rng"], "actions": action_rng, "minibatches": minibatches},
         "episodes": _without(old["best"], "guidance"),
         "state_moments": old["states"],
         "credit": env["redistribution"],
