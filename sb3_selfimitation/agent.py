@@ -98,6 +98,11 @@ class Agent(Stateful):
         if afresh:
             self.best.recent_returns, self.best.recent_lengths = [], []
 
+    def exploration_advantages(self, rewards: np.ndarray, rollout: Rollout, emphasis: np.ndarray) -> np.ndarray:
+        """Advantages of rewards that an ensemble pays. Their critic sees each feature scaled by its ``emphasis``."""
+        states, next_states = (emphasis * array for array in self.adapter.standardized_states(rollout))
+        return self.adapter.streams["novelty"].advantages(rewards, states, next_states, rollout)
+
     def copy_from(self, other: "Agent") -> None:
         """Go on exploring from where another agent is."""
         policy: Any = self.policy

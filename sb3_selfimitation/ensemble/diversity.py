@@ -115,7 +115,6 @@ class Diversity(Stateful):
             if self._explore:
                 rewards += self.novelty.of_states(steps.next_states)
             emphasis = self.visitation.emphasis[: steps.states.shape[-1]]
-            states, next_states = (emphasis * array for array in learner.adapter.standardized_states(rollout))
-            advantages.append(learner.adapter.streams["novelty"].advantages(rewards, states, next_states, rollout))
+            advantages.append(learner.exploration_advantages(rewards, rollout, emphasis))
         stacked = np.stack(advantages, axis=1)
         return (stacked - stacked.mean((0, 2), keepdims=True)).reshape(len(stacked), -1).astype(np.float32)

@@ -1,6 +1,7 @@
 """What the ranks of a ``torchrun`` job tell each other. In a single process, each call just returns its argument."""
 
 import atexit
+import io
 import os
 import pickle
 from functools import cache
@@ -17,7 +18,8 @@ def _group() -> dist.ProcessGroup:
 
     Torch's own modules keep the default group alive. A thread of it that frees a tensor during shutdown aborts the process.
     """
-    group = dist.new_group(backend="gloo")
+    world: Any = dist.group.WORLD  # a new group would not inherit its timeout, and torch has no public way to read that
+    group = dist.new_group(backend="gloo", timeout=world._get_backend(world._device_types[0]).options._timeout)
     assert isinstance(group, dist.ProcessGroup)
     atexit.register(_leave)
     return group
@@ -27,6 +29,20 @@ def _leave() -> None:
     _group.cache_clear()
     if dist.is_initialized():  # the script may have destroyed its groups itself
         dist.destroy_process_group()
+
+
+class _HostPickler(pickle.Pickler):
+    """Torch would pickle a tensor with its device, and the receiver would open the sender's GPU."""
+
+    def reducer_override(self, value: Any) -> Any:
+        return (th.from_numpy, (value.numpy(force=True),)) if isinstance(value, th.Tensor) else NotImplemented
+
+
+def encode(value: Any) -> np.ndarray:
+    """The bytes of a pickle in which all tensors are on the host."""
+    file = io.BytesIO()
+    _HostPickler(file).dump(value)
+    return np.frombuffer(file.getbuffer(), np.uint8)
 
 
 class Exchange:
@@ -58,7 +74,20 @@ class Exchange:
         """Each rank's value, which may be anything that pickles."""
         if self.n_ranks == 1:
             return [value]
-        message = np.frombuffer(pickle.dumps(value), np.uint8)
+        message = encode(value)
         sizes = self.concatenate(np.array([len(message)]))
         padded = self.concatenate(np.pad(message, (0, sizes.max() - len(message)))[None])
         return [pickle.loads(row[:size].tobytes()) for row, size in zip(padded, sizes, strict=True)]
+
+    def broadcast(self, value: Any, source: int = 0) -> Any:
+        """The value of one rank. What the others pass is ignored."""
+        if self.n_ranks == 1:
+            return value
+        message = encode(value if self.rank == source else None)
+        size = self.concatenate(np.array([len(message)]))[source]
+        if self.rank == source:
+            self.bytes_sent += message.nbytes
+        else:
+            message = np.empty(size, np.uint8)
+        dist.broadcast(th.from_numpy(message), source, _group())
+        return pickle.loads(message.tobytes())

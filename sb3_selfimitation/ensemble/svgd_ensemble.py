@@ -16,6 +16,7 @@ from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedul
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_selfimitation import arguments
+from sb3_selfimitation.agent import DEFAULT_IMITATION_COEF
 from sb3_selfimitation.callbacks import current_value
 from sb3_selfimitation.engine.networks import Networks
 from sb3_selfimitation.engine.stacked import StackedNetworks
@@ -42,14 +43,8 @@ RULES = {
     "repulsion_coef": arguments.schedule(arguments.number(0)),
     "explore": arguments.optional(arguments.flag()),
 }
-_INHERITED = (
-    *SIPPO._rules,
-    "policy_kwargs",
-    "observation_space",
-    "action_space",
-    "rollout_buffer_class",
-    "rollout_buffer_kwargs",
-)
+_AGENT_ARGUMENTS = (*SIPPO._rules, "policy_kwargs", "rollout_buffer_class", "rollout_buffer_kwargs", "device")
+_RUN_ARGUMENTS = ("stats_window_size", "tensorboard_log", "verbose", "seed", "_init_setup_model")
 
 
 class ParameterMismatch(RuntimeError, ValueError):
@@ -78,22 +73,52 @@ class SVGDEnsemble(SIPPO):
         self,
         policy: str | type[ActorCriticPolicy],
         env: GymEnv | str,
-        *args: Any,
+        learning_rate: float | Schedule = 3e-4,
+        n_steps: int = 2048,
+        batch_size: int = 64,
+        n_epochs: int = 10,
+        gamma: float = 0.99,
+        gae_lambda: float = 0.95,
+        clip_range: float | Schedule = 0.2,
+        clip_range_vf: float | Schedule | None = None,
+        normalize_advantage: bool = True,
+        ent_coef: float = 0.0,
+        vf_coef: float = 0.5,
+        max_grad_norm: float = 0.5,
+        use_sde: bool = False,
+        sde_sample_freq: int = -1,
+        rollout_buffer_class: type[RolloutBuffer] | None = None,
+        rollout_buffer_kwargs: dict[str, Any] | None = None,
+        target_kl: float | None = None,
+        stats_window_size: int = 100,
+        tensorboard_log: str | None = None,
+        policy_kwargs: dict[str, Any] | None = None,
+        verbose: int = 0,
+        seed: int | None = None,
+        device: th.device | str = "auto",
+        _init_setup_model: bool = True,
+        *,
+        imitation_coef: float | Schedule = DEFAULT_IMITATION_COEF,
+        n_best_episodes: int = 10,
+        redistribute: bool = True,
+        explore: bool | None = None,
+        recipe: str = "default",
         n_agents: int = 8,
         kernel: str = "js",
         temperature: float = 0.05,
         repulsion_coef: float | Schedule = 1.0,
-        explore: bool | None = None,
-        **kwargs: Any,
+        **unknown: Any,
     ):
+        given = locals()
+        inherited = {name: given[name] for name in (*_AGENT_ARGUMENTS, *_RUN_ARGUMENTS)}
         self.n_agents = RULES["n_agents"]("n_agents", n_agents)
         self.kernel, self.temperature, self.repulsion_coef = kernel, temperature, repulsion_coef
         self._exchange = Exchange()
         if isinstance(env, str):
             env = (make_mujoco_vec_env if env in MUJOCO_IDS else make_vec_env)(env, self._n_local)
-        if env is not None and kwargs.get("_init_setup_model", True):  # load() takes any env; learn() checks it
+        if env is not None and _init_setup_model:  # load() takes any env; learn() checks it
             self._check_split(env.num_envs if isinstance(env, VecEnv) else 1)
-        super().__init__(policy, env, *args, explore=explore, **kwargs)  # type: ignore[arg-type]
+        super().__init__(policy, env, **inherited, **unknown)
 
     @property
     def _local(self) -> slice:
@@ -117,23 +142,29 @@ class SVGDEnsemble(SIPPO):
     def _agent_seed(self, seed: int, index: int) -> int:
         return int(np.random.SeedSequence([seed, index]).generate_state(1)[0]) if index else seed
 
+    def _make_agent(self, index: int) -> SIPPO:
+        """A SIPPO without an env, set up as SB3's ``load`` sets one up."""
+        own = {
+            "explore": bool(self.explore) and self.n_agents == 1,
+            "seed": None if self.seed is None else self._agent_seed(self.seed, index),
+            "_init_setup_model": False,
+        }
+        agent = SIPPO(self.policy_class, None, **{name: getattr(self, name) for name in _AGENT_ARGUMENTS} | own)  # type: ignore[arg-type]
+        agent.observation_space, agent.action_space = self.observation_space, self.action_space
+        agent.n_envs = max(1, self.n_envs // self._n_local)
+        agent._agent_kwargs = {"n_peers": self.n_agents, "rescale": self._has_roles}
+        agent._setup_model()
+        return agent
+
     def _setup_agents(self) -> None:
-        self.agents = []
-        for index in range(self.n_agents):
-            agent = SIPPO(self.policy_class, None, device=self.device, _init_setup_model=False)  # type: ignore[arg-type]
-            vars(agent).update({name: getattr(self, name) for name in _INHERITED})
-            agent.explore = bool(self.explore) and self.n_agents == 1
-            agent.seed = None if self.seed is None else self._agent_seed(self.seed, index)
-            agent.n_envs = max(1, self.n_envs // self._n_local)
-            agent._agent_kwargs = {"n_peers": self.n_agents, "rescale": self._has_roles}
-            agent._setup_model()
-            self.agents.append(agent)
-            if self.kernel == "js":  # a gradient is of use to another agent only if their neurons play the same parts
+        self.agents = [self._make_agent(index) for index in range(self.n_agents)]
+        if self.kernel == "js":  # a gradient is of use to another agent only if their neurons play the same parts
+            for agent in self.agents[1:]:
                 agent.policy.load_state_dict(self.agents[0].policy.state_dict())
         self.policies = th.nn.ModuleList(agent.policy for agent in self.agents)
         self.policy = self.agents[0].policy
-        seed = self.seed or 0  # the same on all ranks
-        self._diversity = Diversity(self.agents[0]._agent.encoder, self.n_agents, self.kernel == "js", self._has_roles, seed)
+        encoder = self.agents[0]._agent.encoder
+        self._diversity = Diversity(encoder, self.n_agents, self.kernel == "js", self._has_roles, self.seed or 0)
         self._repulsion_advantages: np.ndarray | None = None
         self._seed_rank(self.seed)
 
@@ -180,6 +211,8 @@ class SVGDEnsemble(SIPPO):
     ) -> tuple[int, BaseCallback]:
         self._check_split(self.n_envs)
         self._statistics = SharedStatistics(self._vec_normalize_env)
+        if self._exchange.n_ranks > 1:
+            self._follow_rank_0()
         if self._exchange.rank:  # only rank 0 writes
             self.set_logger(Logger(None, []))
             callback, progress_bar = None, False
@@ -187,6 +220,12 @@ class SVGDEnsemble(SIPPO):
             if agent.ep_info_buffer is None or reset_num_timesteps:
                 agent.ep_info_buffer, agent.ep_success_buffer = (deque(maxlen=self._stats_window_size) for _ in range(2))
         return super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
+
+    def _follow_rank_0(self) -> None:
+        """The ranks may have had different seeds, or none."""
+        weights, diversity = self._exchange.broadcast((self.policies.state_dict(), self._diversity.state_dict()))
+        self.policies.load_state_dict(weights)
+        self._diversity.load_state_dict(diversity)
 
     def _update_info_buffer(self, infos: list[dict[str, Any]], dones: np.ndarray | None = None) -> None:
         super()._update_info_buffer(infos, dones)

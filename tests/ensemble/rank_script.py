@@ -3,7 +3,10 @@
 import atexit
 import os
 import sys
+import time
 import weakref
+from datetime import timedelta
+from pathlib import Path
 
 import torch.distributed as dist
 from stable_baselines3.common.callbacks import CheckpointCallback
@@ -36,6 +39,13 @@ if name == "dies":
     if rank == 1:
         os._exit(0)  # a clean exit, so that it is the peer that notices, and not torchrun
     model.learn(10**9)
+elif name == "hangs":
+    dist.init_process_group("gloo")
+    dist.barrier()  # so that a slow start does not use up the short timeout
+    dist.group.WORLD.set_timeout(timedelta(seconds=3))
+    if rank == 1:
+        time.sleep(1000)
+    SVGDEnsemble("MlpPolicy", "CartPole-v1", **SMALL).learn(256)
 else:
     for kernel in ("js", "rbf"):
         model = SVGDEnsemble("MlpPolicy", "CartPole-v1", kernel=kernel, **SMALL)
@@ -43,3 +53,9 @@ else:
     env = VecNormalize(make_vec_env("CartPole-v1", 4))
     SVGDEnsemble("MlpPolicy", env, **SMALL).learn(1024, lambda step, _: step["self"].num_timesteps < 900)
     env.save(f"{name}_statistics_{rank}.pkl")
+    for seed in (None, rank):
+        model = SVGDEnsemble("MlpPolicy", "CartPole-v1", **SMALL | {"seed": seed})
+        model.learn(0)
+        assert len({agent.policy.parameters_to_vector().tobytes() for agent in model.agents}) == 1
+        first = model.agents[0].policy.parameters_to_vector()
+        Path(f"{name}_seed_{seed is not None}_{rank}").write_bytes(first.tobytes() + model.learn(512).kernel_matrix.tobytes())

@@ -1,8 +1,10 @@
+import inspect
 from functools import partial
 
 import numpy as np
 import pytest
 from gymnasium.wrappers import TimeLimit, TransformReward
+from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import DummyVecEnv
 from tasks import FAST, Counter, Drift, Quit, Watch, weights
@@ -123,6 +125,24 @@ def test_envs_must_divide_among_the_agents():
 def test_wrong_arguments_are_named(kwargs):
     with pytest.raises(ValueError, match=next(iter(kwargs))):
         SVGDEnsemble("MlpPolicy", "CartPole-v1", **kwargs)
+
+
+def test_the_signature_lists_every_argument():
+    def defaults(algorithm):
+        parameters = inspect.signature(algorithm).parameters.values()
+        return {each.name: each.default for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)}
+
+    own = defaults(SVGDEnsemble)
+    assert list(own.items())[: len(defaults(PPO))] == list(defaults(PPO).items())
+    assert own.keys() - defaults(PPO).keys() - defaults(SIPPO).keys() == {
+        "n_agents",
+        "kernel",
+        "temperature",
+        "repulsion_coef",
+    }
+    assert own.items() >= (defaults(SIPPO) | {"explore": None}).items()
+    model = SVGDEnsemble("MlpPolicy", "CartPole-v1", 0.01, 32, 16, n_best_episodes=3)
+    assert {(each.learning_rate, each.n_steps, each.n_best_episodes) for each in (model, *model.agents)} == {(0.01, 32, 3)}
 
 
 def test_roles():

@@ -2,9 +2,11 @@ import pickle
 from pathlib import Path
 
 import numpy as np
+import torch as th
 from tasks import TORCHRUN, python, weights
 
 from sb3_selfimitation import SVGDEnsemble
+from sb3_selfimitation.ensemble.exchange import encode
 
 SCRIPT = Path(__file__).with_name("rank_script.py")
 
@@ -20,6 +22,18 @@ def test_two_ranks_match_one_process():
     assert not list(Path().glob("two_rank_1/*"))
     # Each rank has seen at most 512 steps itself; the rest of its count came from the other.
     assert all(pickle.loads(Path(f"two_statistics_{rank}.pkl").read_bytes()).obs_rms.count > 700 for rank in (0, 1))
+    for seeded in (False, True):  # with no seed, or one for each rank, they start alike and agree on the kernel
+        assert Path(f"two_seed_{seeded}_0").read_bytes() == Path(f"two_seed_{seeded}_1").read_bytes()
+
+
+def test_the_users_timeout_ends_a_job_that_hangs():
+    assert "3000ms" in python(*TORCHRUN, SCRIPT, "hangs", check=False).stderr
+
+
+def test_tensors_travel_without_their_device():
+    message = encode({"step": [th.arange(3.0, requires_grad=True)]}).tobytes()
+    assert b"storage" not in message  # torch's own pickle of a tensor, which names its device
+    assert th.equal(pickle.loads(message)["step"][0], th.arange(3.0))
 
 
 def test_a_dead_rank_ends_the_job():
