@@ -9,12 +9,12 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.policies import ActorCriticPolicy
-from stable_baselines3.common.torch_layers import NatureCNN
+from stable_baselines3.common.utils import obs_as_tensor
 
 from sb3_selfimitation.engine.finite import warn_not_finite
+from sb3_selfimitation.engine.images import with_quick_convolutions
 from sb3_selfimitation.engine.networks import Networks
-from sb3_selfimitation.engine.stock import is_untouched
-from sb3_selfimitation.functional.observations import Observations, map_obs, take
+from sb3_selfimitation.functional.observations import Observations, take
 
 
 def _stack(tensors: Sequence[th.Tensor]) -> np.ndarray:
@@ -51,20 +51,17 @@ class GeneralNetworks(Networks):
         super().__init__(policies)
         self._device = policies[0].device
         self._outputs: list[tuple[th.Tensor, th.Tensor, th.Tensor]] = []
-        # The CPU's convolutions are quicker in that layout. A user's layers may assume the usual one, as ``view`` does.
-        self._channels_last = self._device.type == "cpu" and all(
-            NatureCNN in map(type, policy.modules()) and is_untouched(policy) for policy in policies
-        )
 
-    def _input(self, array: np.ndarray) -> th.Tensor:
-        tensor = th.as_tensor(array, device=self._device)
-        return tensor.contiguous(memory_format=th.channels_last) if self._channels_last and tensor.ndim == 4 else tensor
+    @cached_property
+    def _twins(self) -> list[ActorCriticPolicy]:
+        """Only for minibatches. Between the steps of a rollout, a callback may change the policies."""
+        return [with_quick_convolutions(policy) for policy in self.policies]
 
     def _tensor(self, array: np.ndarray) -> th.Tensor:
         return th.as_tensor(array, dtype=th.float32, device=self._device)
 
     def _each(self, observations: Observations) -> list[tuple[ActorCriticPolicy, Observations]]:
-        return [(policy, map_obs(self._input, take(observations, i))) for i, policy in enumerate(self.policies)]
+        return [(policy, obs_as_tensor(take(observations, i), self._device)) for i, policy in enumerate(self.policies)]
 
     @staticmethod
     def _masking(masks: np.ndarray | None, agent: int, convert: Callable = np.asarray) -> dict[str, Any]:
@@ -86,7 +83,8 @@ class GeneralNetworks(Networks):
             chosen = self._tensor(actions[agent])
             if isinstance(policy.action_space, spaces.Discrete):
                 chosen = chosen.long().flatten()
-            values, log_prob, entropy = policy.evaluate_actions(obs, chosen, **self._masking(masks, agent, self._tensor))
+            masking = self._masking(masks, agent, self._tensor)
+            values, log_prob, entropy = self._twins[agent].evaluate_actions(obs, chosen, **masking)
             self._outputs.append((values.flatten(), log_prob, -log_prob if entropy is None else entropy))
         all_values, log_probs, entropies = map(_stack, zip(*self._outputs, strict=True))
         return all_values, log_probs, entropies

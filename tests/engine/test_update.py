@@ -72,6 +72,12 @@ class Viewing(NatureCNN):
         return self.linear(self.cnn[:-1](images).view(len(images), -1))
 
 
+def with_batch_norm(space):
+    extractor = NatureCNN(space)
+    extractor.cnn.insert(1, nn.BatchNorm2d(32))
+    return extractor
+
+
 IMAGE = spaces.Box(0, 255, (4, 44, 44), np.uint8)
 
 
@@ -79,11 +85,15 @@ IMAGE = spaces.Box(0, 255, (4, 44, 44), np.uint8)
     ("policy", "space", "extractor"),
     [
         ("CnnPolicy", IMAGE, {}),
+        ("CnnPolicy", IMAGE, {"share_features_extractor": False}),
+        ("CnnPolicy", spaces.Box(0, 1, (4, 44, 44)), {"normalize_images": False}),
         ("CnnPolicy", IMAGE, {"features_extractor_class": Viewing}),
+        ("CnnPolicy", IMAGE, {"features_extractor_class": with_batch_norm}),
         ("MultiInputPolicy", spaces.Dict(image=IMAGE, grid=spaces.Box(0, 1, (2, 3, 2))), {}),
     ],
 )
-def test_images_update_like_ppo(policy, space, extractor):
+def test_images_update_like_ppo(policy, space, extractor, monkeypatch):
+    monkeypatch.setattr("sb3_selfimitation.engine.images._VALUES_PER_THREAD", 50_000)  # several passes, of uneven size
     kwargs = {"n_epochs": 1, "learning_rate": 1e-5, "policy_kwargs": extractor}
     assert_updates_like_ppo(lambda: Random(space), policy, GeneralNetworks, kwargs)
 
