@@ -1,4 +1,4 @@
-"""Turn the CSV files into the tables of docs/results.md and docs/speed.md, and into learning curves.
+"""Turn the CSV files into the tables of docs/results.md, and into learning curves.
 
 python -m benchmarks.report
 
@@ -68,17 +68,6 @@ def shares_table(results: pd.DataFrame) -> str:
     return markdown([["Method", *shares.columns], *([str(method), *map("{:.2f}".format, row)] for method, row in ranked)])
 
 
-def speed_table(results: pd.DataFrame) -> str:
-    """The ratio is to the faster PPO of each task."""
-    ppo = results[results["name"].isin(["ppo", "PPO", "PPO, subprocesses"])].groupby("task")["rate"].max()
-    table = results.assign(ratio=results["rate"] / results["task"].map(ppo)).dropna(axis="columns", how="all")
-    forms = {"task": ("Task", ""), "name": ("Contender", ""), "threads": ("Torch threads", ".0f"), "rate": ("Steps/s", ",.0f")}
-    forms |= {"ratio": ("Times PPO", ".2f"), "megabytes": ("Peak MB", ".0f"), "sent": ("MB sent per rollout", ".1f")}
-    shown = [column for column in forms if column in table]
-    rows = [[format(row[column], forms[column][1]) for column in shown] for _, row in table.iterrows()]
-    return markdown([[forms[column][0] for column in shown], *rows])
-
-
 def draw(name: str, results: pd.DataFrame) -> None:
     tasks = results.groupby(["task", "steps"], sort=False)
     n_columns = min(len(tasks), 2 if len(tasks) == 4 else 3)
@@ -108,10 +97,7 @@ def main() -> None:
             if name == "episodic":
                 draw(name, results)
                 tables["shares"] = shares_table(results)
-    for setting, results in pd.read_csv(RESULTS / "speed.csv").groupby("setting"):
-        tables[f"speed-{setting}"] = speed_table(results)
-    for page in (DOCS / "results.md", DOCS / "speed.md"):
-        fill_tables(page, tables)
+    fill_tables(DOCS / "results.md", tables)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
 import inspect
+import re
 from copy import deepcopy
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -171,3 +173,9 @@ def test_zips_pass_both_ways():
 def test_it_takes_maskable_ppos_arguments_in_order():
     ours, stock = (list(inspect.signature(kind).parameters.values()) for kind in (MaskableSIPPO, MaskablePPO))
     assert [(each.name, each.default) for each in ours[: len(stock)]] == [(each.name, each.default) for each in stock]
+
+
+def test_the_manuals_example():
+    names = {}
+    exec(re.search(r"```python\n(.*?)```", (Path(__file__).parents[1] / "docs/maskable.md").read_text(), re.DOTALL)[1], names)
+    assert names["env"].action_masks()[names["action"]]
