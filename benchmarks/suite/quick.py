@@ -107,7 +107,14 @@ HELD_BACK = [
     Task("lava-gap", minigrid("LavaGapS6"), 60_000, GRID, package="envpool"),
     Task("discounting-chain", copies(adapters.discounting_chain), 80_000, BRISK, best=1.1, late=True, package="bsuite"),
     Task(
-        "repeat-first", copies("popgym:popgym-RepeatFirstEasy-v0"), 40_000, LSTM, REWARDS_NORMALIZED, best=1, package="popgym"
+        "blind-cartpole",
+        copies("popgym:popgym-PositionOnlyCartPoleEasy-v0"),
+        24_000,
+        LSTM,
+        NORMALIZED,
+        best=1,
+        window=50,
+        package="popgym",
     ),
     reshaped(
         "invaders-masked",
