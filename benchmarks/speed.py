@@ -100,9 +100,9 @@ CASES = {
     "MultiDiscrete, Hopper": Case(dummy(hopper_with_levels, normalize=True)),
     "MultiBinary, Hopper": Case(dummy(hopper_with_bits, normalize=True)),
     "Action masks, Taxi": Case(dummy(masked_taxi), stock=MaskablePPO, ours=MaskableSIPPO),
-    "16 envs, LunarLander": Case(dummy(partial(episodic, "LunarLander-v3"), 16), WIDE, 16_384),
-    "16 batched envs, Walker2d": Case(batched("EpisodicWalker2d-v5"), WIDE, 16_384),
-    "16 batched envs, HalfCheetah": Case(batched("EpisodicHalfCheetah-v5"), WIDE, 16_384),
+    "16 envs, LunarLander": Case(dummy(partial(episodic, "LunarLander-v3"), 16), WIDE, 8192),
+    "16 batched envs, Walker2d": Case(batched("EpisodicWalker2d-v5"), WIDE, 8192),
+    "16 batched envs, HalfCheetah": Case(batched("EpisodicHalfCheetah-v5"), WIDE, 8192),
     "CnnPolicy, 8 envs": Case(dummy(pictured_cart_pole, 8), WIDE | {"policy": "CnnPolicy", "n_epochs": 4}, 1024),
     "8 agents, 8 envs of CartPole": Case(dummy(partial(episodic, "CartPole-v1"), 8), {"n_steps": 256}, ours=SVGDEnsemble),
 }
@@ -182,12 +182,14 @@ def peak_megabytes(algorithm: str, kind: str) -> float:
         space = spaces.Box(-1, 1, (5000,))
         return TransformObservation(episodic("CartPole-v1"), lambda state: np.sign(np.arange(5000) - place(state)), space)
 
-    {"PPO": PPO, "SIPPO": SIPPO}[algorithm]("MlpPolicy", dummy(make, 16)(), seed=SEED, **WIDE | {"n_steps": 1024}).learn(1)
+    {"PPO": PPO, "SIPPO": SIPPO}[algorithm](
+        "MlpPolicy", dummy(make, 16)(), seed=SEED, n_steps=1024, batch_size=256, n_epochs=1
+    ).learn(1)
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 
 
 def ensemble_rate(n_agents: str) -> float:
-    model = SVGDEnsemble("MlpPolicy", "DeceptiveMaze-v0", n_agents=int(n_agents), n_steps=512, seed=SEED).learn(1)
+    model = SVGDEnsemble("MlpPolicy", "DeceptiveMaze-v0", n_agents=int(n_agents), n_steps=256, seed=SEED).learn(1)
     steps, start = model.num_timesteps, perf_counter()
     return (model.learn(1, reset_num_timesteps=False).num_timesteps - steps) / (perf_counter() - start)
 
