@@ -1,7 +1,8 @@
 """A policy, its reward sources, its plan and its generators."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,17 @@ from sb3_selfimitation import arguments
 from sb3_selfimitation.adapters.rollout import RolloutAdapter, Targets
 from sb3_selfimitation.credit.redistribution import Redistribution
 from sb3_selfimitation.experience.episodes import STORAGE_BYTES, EpisodeAssembler
-from sb3_selfimitation.experience.features import Encoder
+from sb3_selfimitation.experience.features import Encoder, Layout
 from sb3_selfimitation.experience.moments import Moments
+from sb3_selfimitation.experience.recorder import is_recurrent
 from sb3_selfimitation.experience.rollout import Rollout
 from sb3_selfimitation.experience.steps import RewardSource
-from sb3_selfimitation.exploration.novelty import Novelty
+from sb3_selfimitation.exploration.randomness import Randomness
+from sb3_selfimitation.exploration.signal import Signal
+from sb3_selfimitation.exploration.visits import RARE, Visits
+from sb3_selfimitation.functional.observations import map_obs, take
 from sb3_selfimitation.imitation.cloning import Lesson
+from sb3_selfimitation.imitation.furthest import FurthestEpisodes
 from sb3_selfimitation.plan import Evidence, Plan
 from sb3_selfimitation.recipes import RECIPES
 from sb3_selfimitation.saving.state import Stateful
@@ -27,11 +33,15 @@ RULES = {
     "imitation_coef": arguments.schedule(arguments.number(0, 1)),
     "n_best_episodes": arguments.integer(1),
     "redistribute": arguments.flag(),
-    "explore": arguments.flag(),
+    "explore": arguments.optional(arguments.flag()),
     "recipe": arguments.choice(*RECIPES),
 }
 _LATEST_EPISODES = 16
 _LOG_STD_SLACK = 0.5  # how far below its initial value the log_std of a copy may be
+
+
+def is_plain_ppo(options: Mapping[str, Any]) -> bool:
+    return options["imitation_coef"] == 0 and not (options["redistribute"] or options["explore"])
 
 
 class Agent(Stateful):
@@ -40,33 +50,47 @@ class Agent(Stateful):
     :param options: The values of the names in ``RULES``
     :param n_peers: How many agents share the model's memory limit
     :param rescale: Whether to rescale rewards that stay where they were paid, too
+    :param layout: That of a saved agent, whose state will be loaded
     """
 
     def __init__(
-        self, policy: BasePolicy, seed: int | None, options: Mapping[str, Any], n_peers: int = 1, rescale: bool = False
+        self,
+        policy: BasePolicy,
+        seed: int | None,
+        options: Mapping[str, Any],
+        n_peers: int = 1,
+        rescale: bool = False,
+        layout: Sequence[Any] | None = None,
     ):
         self.policy, self._options, self._recipe = policy, options, RECIPES[options["recipe"]]
         self.storage_bytes = STORAGE_BYTES // n_peers
         self.rng, self.action_rng = generator(seed, Purpose.IMITATION), generator(seed, Purpose.ACTIONS)
         self.minibatch_rng = minibatch_generator(seed)
-        self.encoder = Encoder(policy.observation_space, policy.action_space)
-        n_states, n_actions = self.encoder.n_state_features, self.encoder.n_action_features
+        self.layout: tuple[Any, ...] = tuple(layout or Layout(recall=is_recurrent(policy)))
+        self.encoder = Encoder(policy.observation_space, policy.action_space, Layout(*self.layout))
+        n_states = self.encoder.n_state_features
         self.assembler = EpisodeAssembler()
         self.latest_returns: list[float] = []
         self.best = self._recipe.episodes(options["n_best_episodes"])
         self.state_moments = Moments(n_states, memory=500_000)
-        self.credit = Redistribution(n_states, n_actions, self.rng)
+        self.credit = Redistribution(self.encoder, self.rng)
+        self.signal, self.visits, self.furthest = Signal(), Visits(n_states), FurthestEpisodes(options["n_best_episodes"])
+        self.randomness = Randomness(policy.action_space)
         self.sources: dict[str, RewardSource] = {
             "imitation": self._recipe.imitation(self.best, self.encoder, self.state_moments, self.rng),
-            "novelty": Novelty(n_states, self.rng),
+            "novelty": self.visits,
         }
         self.adapter = RolloutAdapter(self.credit, self.sources, self.state_moments, self.rng, rescale)
-        self.plan = Plan(1.0, {}, 0.0)
+        self.plan = Plan()
 
     def entries(self) -> dict[str, Any]:
         return {
             "generators": {"learning": self.rng, "actions": self.action_rng, "minibatches": self.minibatch_rng},
+            "layout": self.layout,
             "episodes": self.best,
+            "furthest": self.furthest,
+            "signal": self.signal,
+            "randomness": self.randomness,
             "state_moments": self.state_moments,
             "credit": self.credit,
             "critics": self.adapter,
@@ -81,13 +105,19 @@ class Agent(Stateful):
     def interrupt(self) -> None:
         """Forget unfinished episodes, because some of their steps went unrecorded."""
         self.assembler = EpisodeAssembler()
-        self.credit.interrupt()
+        for part in (self.credit, self.signal, self.visits, self.furthest, self.adapter.env.time_limit):
+            part.interrupt()
 
     def bytes_per_episode(self, n_envs: int) -> int:
         return self.storage_bytes // (self.best.capacity + n_envs)
 
     def lesson(self) -> Lesson:
-        return Lesson(self.best, self.plan.cloning, self.adapter.env.credit_quality, self.rng)
+        return Lesson(
+            self.furthest if self.plan.clone_furthest else self.best,
+            self.plan.cloning,
+            self.adapter.env.credit_quality,
+            self.rng,
+        )
 
     def start_exploring(self, afresh: bool) -> None:
         """Drop the episodes that it has played, so that it imitates what it finds and not what it has left behind.
@@ -96,7 +126,7 @@ class Agent(Stateful):
         """
         self.best.drop_own_episodes()
         if afresh:
-            self.best.recent_returns, self.best.recent_lengths = [], []
+            self.best.recent_returns = []
 
     def exploration_advantages(self, rewards: np.ndarray, rollout: Rollout, emphasis: np.ndarray) -> np.ndarray:
         """Advantages of rewards that an ensemble pays. Their critic sees each feature scaled by its ``emphasis``."""
@@ -113,38 +143,94 @@ class Agent(Stateful):
         self.state_moments.load_state_dict(other.state_moments.state_dict())
         self.adapter.streams["novelty"].load_state_dict(other.adapter.streams["novelty"].state_dict())
 
-    def _evidence(self, imitation_coef: float, progress: float, quality_before: float, quality: float) -> Evidence:
-        best, worth = self.best, int(np.count_nonzero(self.best.weights()))
-        return Evidence(
-            imitation_coef=imitation_coef,
-            explore=self._options["explore"],
-            progress=progress,
-            rewarded=self.adapter.env.rewarded,
-            credit_quality=quality_before,
-            n_worth_imitating=worth,
-            lead=best.lead(quality),
-            latest_lead=best.lead(quality_before, _LATEST_EPISODES),
-            matched_share=best.matched_share() if worth else 0.0,
+    def _untested_share(self, weights: np.ndarray) -> float:
+        """How much of what would be imitated is a demonstration, or got its best reward where few episodes have been.
+
+        A reward that did not come the many other times that the agent was in the same place is luck.
+        """
+        episodes = self.best.episodes
+        peaks = [
+            take(episode["observations"], [len(episode["rewards"]) - 1 - episode["rewards"][::-1].argmax()])
+            for episode in episodes
+        ]
+        states = self.encoder.states(map_obs(lambda *rows: np.concatenate(rows), *peaks), len(peaks))
+        rare = (self.visits.counts(states) <= RARE) * (self.visits.known_share > 0.5)  # else every place is rare
+        return float(weights @ rare)
+
+    def _evidence(self, imitation_coef: float) -> Evidence:
+        best, env, weights = self.best, self.adapter.env, self.best.weights()
+        run = Evidence(
+            imitation_coef,
+            self._options["explore"],
+            env.rewarded,
+            self.signal.informed,
+            *self.signal.rates,
             tied_share=best.tied_share(),
-            length_ratio=best.length_ratio() if worth else 0.0,
+            has_frontier=self.visits.has_frontier,
+            credit_quality=env.credit_quality,
+            agreement=self.adapter.streams["imitation"].agreement,
+            furthest_lead=self.furthest.lead(0.0),
+            novelty_agreement=self.adapter.streams["novelty"].agreement,
+            drought=max(self.signal.drought, self.signal.since_gain),
+            randomness=self.randomness.share,
+        )
+        if not weights.any():
+            return run
+        return replace(
+            run,
+            n_worth_imitating=int(np.count_nonzero(weights)),
+            lead=best.lead(env.credit_quality),
+            latest_lead=best.lead(env.credit_quality, _LATEST_EPISODES),
+            matched_share=best.matched_share(),
+            demonstrated_share=float(weights @ best.is_demonstration),
+            untested_share=self._untested_share(weights),
         )
 
-    def process(self, rollout: Rollout, imitation_coef: float, progress: float) -> tuple[Targets, dict[str, float]]:
-        """Learn from a rollout, and return what to write into its buffer, and metrics."""
-        played = self.assembler.add(rollout, self.bytes_per_episode(len(rollout.starts)))
+    def _experience(self, rollout: Rollout, model_rewards: bool) -> np.ndarray | None:
+        """Store the episodes, and return the redistributed rewards if there are any."""
+        played, rewards, max_bytes = [], [], self.bytes_per_episode(rollout.dones.shape[1])
+        for part in rollout.parts():
+            if part.gaps:
+                self.interrupt()
+            played += self.assembler.add(part, max_bytes)
+            if model_rewards:
+                self.signal.observe(part.steps)
+                if self._options["redistribute"]:
+                    rewards.append(self.credit.spread(part.steps))
+                else:
+                    self.credit.timing.update(part.rewards, part.dones)
         self.latest_returns = [episode.total_reward for episode in played]
-        env, redistribute = self.adapter.env, self._options["redistribute"]
-        quality_before = env.credit_quality
-        self.best.add(played, quality_before)
-        plain = not (imitation_coef or redistribute or self._options["explore"])
-        rewritten = None if plain else env.rewrite(rollout, redistribute)
-        evidence = self._evidence(imitation_coef, progress, quality_before, env.credit_quality)
-        self.plan = self._recipe.plan(evidence)
-        targets, metrics = (Targets(None, None), {}) if plain else self.adapter.mix(rollout, rewritten, self.plan)
-        metrics |= {"weight": self.plan.weights["imitation"], "n_worth_imitating": evidence.n_worth_imitating}
-        metrics |= {"lead": evidence.lead} | (self.credit.metrics() if redistribute else {})
-        if self.plan.weights["novelty"]:
-            metrics["novelty_weight"] = self.plan.weights["novelty"]
-        if self.best.episodes:
-            metrics |= {"best_return": self.best.returns.max(), "buffer_return_mean": self.best.returns.mean()}
-        return targets, metrics
+        self.best.add(played, self.adapter.env.credit_quality, rollout.dones.size)
+        return np.concatenate(rewards) if rewards and self.credit.mode else None
+
+    def process(self, rollout: Rollout, imitation_coef: float, hands_off: bool = False) -> tuple[Targets, dict[str, float]]:
+        """Learn from a rollout, and return what to write into its buffer, and metrics.
+
+        :param hands_off: Whether to leave the buffer as it is, and only store episodes
+        """
+        redistribute, adapter = self._options["redistribute"], self.adapter
+        hands_off = hands_off or (is_plain_ppo(self._options) and not imitation_coef)
+        redistributed = self._experience(rollout, not hands_off)
+        targets, metrics, self.plan = Targets(None, None), {}, Plan()
+        if not hands_off:
+            self.randomness.update(rollout.log_probs)
+            rewards, bootstraps = adapter.env.rewrite(rollout, redistributed, redistribute)
+            wanted = self._recipe.plan(self._evidence(imitation_coef)).weights
+            estimates = adapter.estimate(rollout, rewards, bootstraps, wanted)
+            if "novelty" in wanted and imitation_coef:
+                self.furthest.offer(rollout, estimates.rewards["novelty"], self.bytes_per_episode(rollout.dones.shape[1]))
+            else:
+                self.furthest.clear()
+            self.plan = self._recipe.plan(self._evidence(imitation_coef))  # with what this rollout has shown
+            targets, metrics = adapter.mix(estimates, rollout, self.plan), estimates.metrics
+        return targets, metrics | self._metrics() | (self.credit.metrics() if redistribute else {})
+
+    def _metrics(self) -> dict[str, float]:
+        best, weights = self.best, self.plan.weights
+        metrics = {"weight": weights.get("imitation", 0.0), "n_worth_imitating": float(np.count_nonzero(best.weights()))}
+        metrics |= {"lead": best.lead(self.adapter.env.credit_quality), "novelty_weight": weights.get("novelty", 0.0)}
+        if "imitation" in weights:
+            metrics["agreement"] = self.adapter.streams["imitation"].agreement
+        if best.episodes:
+            metrics |= {"best_return": best.returns.max(), "buffer_return_mean": best.returns.mean()}
+        return metrics

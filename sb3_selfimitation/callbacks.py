@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from copy import deepcopy
-from operator import is_not
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.utils import FloatSchedule
 
 from sb3_selfimitation import arguments
+from sb3_selfimitation.adapters.rollout import has_own_advantages
 from sb3_selfimitation.agent import DEFAULT_IMITATION_COEF, RULES, Agent
 from sb3_selfimitation.engine.threads import blas_threads
 from sb3_selfimitation.experience.episodes import Episode
@@ -22,13 +22,9 @@ from sb3_selfimitation.imitation.demonstrations import as_episode
 from sb3_selfimitation.saving.files import Location, append_state, atomic_write, read_state
 
 
-def _progress(model: BaseAlgorithm) -> float:
-    return min(1.0, model.num_timesteps / max(model._total_timesteps, 1))
-
-
 def current_value(schedule: float | Schedule, model: BaseAlgorithm) -> float:
     """The value of a constant or a schedule, at the model's step."""
-    return FloatSchedule(schedule)(1 - _progress(model))
+    return FloatSchedule(schedule)(max(0.0, 1 - model.num_timesteps / max(model._total_timesteps, 1)))
 
 
 class MixingCallback(BaseCallback):
@@ -40,11 +36,12 @@ class MixingCallback(BaseCallback):
         super().__init__()
         self._recorder: Recorder | None = None
         self._stale_starts: np.ndarray | None = None
-        self._reset_infos: list[dict] = []
+        self._innermost_env: Any = None
+        self._mark: Any = None
 
     def __getstate__(self) -> dict[str, Any]:
         """The variables of the last ``learn`` include modules, which cannot be copied."""
-        return vars(self) | {"locals": {}, "globals": {}}
+        return vars(self) | {"locals": {}, "globals": {}, "_innermost_env": None}
 
     @abstractmethod
     def _agents(self) -> list[Agent]:
@@ -57,22 +54,26 @@ class MixingCallback(BaseCallback):
     def _after_mixing(self, rollouts: list[Rollout]) -> None:
         pass
 
-    def _current_reset_infos(self) -> list[dict]:
-        return list(getattr(self.training_env.unwrapped, "reset_infos", ()))
+    def _reset_mark(self) -> Any:
+        """SB3's VecEnvs replace this list in ``reset``, so it shows an evaluation on the training env."""
+        return getattr(self._innermost_env, "_seeds", None)
 
     def _on_rollout_start(self) -> None:
-        # A reset leaves new dicts there, so this notices an evaluation on the training env between two rollouts.
-        was_reset = any(map(is_not, self._reset_infos, self._current_reset_infos()))
-        if was_reset or self._recorder is not None:  # or the last rollout was cut short
-            for agent in self._agents():
-                agent.interrupt()
-            if self.model._last_episode_starts is self._stale_starts:  # the model knows nothing of it
-                self.model._last_episode_starts = np.zeros(self.model.n_envs, bool)
-        self._recorder = Recorder(self.model)
+        model, cut_short = self.model, self._recorder is not None
+        self._innermost_env, self._recorder = self.training_env.unwrapped, None
+        was_reset = self._mark is not self._reset_mark()
+        if (was_reset or cut_short) and model._last_episode_starts is self._stale_starts:  # the model knows nothing of it
+            model._last_episode_starts = np.zeros(model.n_envs, bool)
+        self._recorder, self._mark = Recorder(model), self._reset_mark()
+        if was_reset or cut_short:
+            self._recorder.mark_gap()
 
     def _on_step(self) -> bool:
         assert self._recorder is not None
         step = self.locals
+        if self._mark is not (mark := self._reset_mark()):
+            self._recorder.mark_gap()
+            self._mark = mark
         self._recorder.record(step["new_obs"], step["rewards"], step["dones"], step["infos"])
         self._stale_starts = self.model._last_episode_starts
         return True
@@ -80,15 +81,15 @@ class MixingCallback(BaseCallback):
     def _on_rollout_end(self) -> None:
         assert self._recorder is not None
         model, buffer, agents = self.model, self.model.rollout_buffer, self._agents()
-        whole = self._recorder.finish(agents[0].encoder)
-        self._stale_starts, self._reset_infos = model._last_episode_starts, self._current_reset_infos()
+        whole = self._recorder.finish(agents[0].encoder, [agent.policy for agent in agents])
+        self._stale_starts, hands_off = model._last_episode_starts, has_own_advantages(buffer, whole)
         envs_each = model.n_envs // len(agents)
         rollouts, metrics = [], []
         with blas_threads():
             for index, (agent, coef) in enumerate(zip(agents, self._imitation_coefs(), strict=True)):
                 envs = slice(index * envs_each, (index + 1) * envs_each)
                 rollouts.append(whole.columns(envs))
-                targets, own_metrics = agent.process(rollouts[-1], coef, _progress(model))
+                targets, own_metrics = agent.process(rollouts[-1], coef, hands_off)
                 if targets.advantages is not None:
                     buffer.advantages[:, envs] = targets.advantages
                 if targets.returns is not None:
@@ -107,7 +108,7 @@ class SelfImitationCallback(MixingCallback):
         It can be a schedule. It counts as 0 while no stored episode is better than the policy's recent mean.
     :param n_best_episodes: How many episodes to keep
     :param redistribute: Whether to spread delayed rewards over the steps that earned them. Dense rewards stay as they are.
-    :param explore: Whether to reward novel states while most episodes tie at the lowest return, as before a first success
+    :param explore: Whether to reward novelty. None does so when the rewards give the policy nothing to go on.
     :param recipe: ``"paper"`` takes the published ranking, discriminator and reward in place of ours
     """
 
@@ -116,12 +117,12 @@ class SelfImitationCallback(MixingCallback):
         imitation_coef: float | Schedule = DEFAULT_IMITATION_COEF,
         n_best_episodes: int = 10,
         redistribute: bool = True,
-        explore: bool = False,
+        explore: bool | None = None,
         recipe: str = "default",
     ):
         super().__init__()
         self._options = arguments.check(locals(), RULES)
-        self.imitation_coef = self._options.pop("imitation_coef")
+        self.imitation_coef = self._options["imitation_coef"]
         self.agent: Agent | None = None
         self._spaces: tuple[Any, Any] | None = None
         self._loaded: dict[str, Any] | None = None
@@ -140,14 +141,14 @@ class SelfImitationCallback(MixingCallback):
             raise ValueError(
                 f"SelfImitationCallback needs an on-policy algorithm such as PPO or A2C, not {type(model).__name__}"
             )
-        if hasattr(model, "imitation_coef"):
+        if isinstance(getattr(model, "_mixing", None), MixingCallback):
             raise ValueError(f"{type(model).__name__} imitates by itself: give it the arguments, and leave out the callback")
         spaces = model.observation_space, model.action_space
         if self._spaces not in (None, spaces):
             raise ValueError(f"This callback has learned on the spaces {self._spaces}, not on {spaces}: make a new one")
         self._spaces = spaces
         if self.agent is None:
-            self.agent = Agent(model.policy, model.seed, self._options)
+            self.agent = Agent(model.policy, model.seed, self._options, layout=(self._loaded or {}).get("layout"))
             if self._loaded is not None:
                 self.agent.load_state_dict(self._loaded)
                 self._loaded = None
@@ -173,7 +174,7 @@ class SelfImitationCallback(MixingCallback):
     def save(self, path: Location) -> None:
         """Write the arguments, the best episodes, and the networks with their optimisers. Save the model beside it."""
         state = {
-            "arguments": {"imitation_coef": self.imitation_coef, **self._options},
+            "arguments": self._options | {"imitation_coef": self.imitation_coef},
             "spaces": self._spaces,
             "agent": self._loaded if self.agent is None else self.agent.state_dict(),
             "demonstrations": self._demonstrations,

@@ -1,5 +1,6 @@
 """PPO with self-imitation and return redistribution."""
 
+import inspect
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
@@ -16,7 +17,7 @@ from stable_baselines3.common.utils import explained_variance
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_selfimitation import arguments
-from sb3_selfimitation.agent import DEFAULT_IMITATION_COEF, RULES, Agent
+from sb3_selfimitation.agent import DEFAULT_IMITATION_COEF, RULES, Agent, is_plain_ppo
 from sb3_selfimitation.callbacks import MixingCallback, current_value
 from sb3_selfimitation.engine.collect import Collector
 from sb3_selfimitation.engine.finite import undone_unless_finite
@@ -77,31 +78,57 @@ class SIPPO(SafeSaving, PPO):
         It can be a schedule. It counts as 0 while no stored episode is better than the policy's recent mean.
     :param n_best_episodes: How many episodes to keep
     :param redistribute: Whether to spread delayed rewards. Dense rewards stay as they are.
-    :param explore: Whether to reward novel states while most episodes tie at the lowest return, as before a first success
+    :param explore: Whether to reward novelty. None does so when the rewards give the policy nothing to go on.
     :param recipe: ``"paper"`` takes the published ranking, discriminator and reward in place of ours
     """
 
     file_kind = "SIPPO"
     _rules: ClassVar[dict[str, arguments.Rule]] = PPO_RULES | RULES
     _agent_kwargs: Mapping[str, Any] = {}
+    _layout: Sequence[Any] | None = None
 
     def __init__(
         self,
         policy: str | type[ActorCriticPolicy],
         env: GymEnv | str,
-        *args: Any,
+        learning_rate: float | Schedule = 3e-4,
+        n_steps: int = 2048,
+        batch_size: int = 64,
+        n_epochs: int = 10,
+        gamma: float = 0.99,
+        gae_lambda: float = 0.95,
+        clip_range: float | Schedule = 0.2,
+        clip_range_vf: float | Schedule | None = None,
+        normalize_advantage: bool = True,
+        ent_coef: float = 0.0,
+        vf_coef: float = 0.5,
+        max_grad_norm: float = 0.5,
+        use_sde: bool = False,
+        sde_sample_freq: int = -1,
+        rollout_buffer_class: type[RolloutBuffer] | None = None,
+        rollout_buffer_kwargs: dict[str, Any] | None = None,
+        target_kl: float | None = None,
+        stats_window_size: int = 100,
+        tensorboard_log: str | None = None,
+        policy_kwargs: dict[str, Any] | None = None,
+        verbose: int = 0,
+        seed: int | None = None,
+        device: th.device | str = "auto",
+        _init_setup_model: bool = True,
+        *,
         imitation_coef: float | Schedule = DEFAULT_IMITATION_COEF,
         n_best_episodes: int = 10,
         redistribute: bool = True,
-        explore: bool = False,
+        explore: bool | None = None,
         recipe: str = "default",
-        **kwargs: Any,
+        **unknown: Any,
     ):
+        given = {name: value for name, value in locals().items() if name in inspect.signature(PPO).parameters}
         self.imitation_coef, self.n_best_episodes, self.redistribute = imitation_coef, n_best_episodes, redistribute
         self.explore, self.recipe = explore, recipe
-        self._refuse_unknown(kwargs)
+        self._refuse_unknown(unknown)
         try:
-            super().__init__(policy, env, *args, **kwargs | arguments.check(kwargs, PPO_RULES))
+            super().__init__(**given | arguments.check(given, PPO_RULES), **unknown)
         except AssertionError as error:  # how PPO refuses an argument
             raise arguments.ArgumentError(str(error)) from error.__cause__
 
@@ -115,7 +142,9 @@ class SIPPO(SafeSaving, PPO):
         self._setup_agents()
 
     def _setup_agents(self) -> None:
-        self._agent = Agent(self.policy, self.seed, {name: getattr(self, name) for name in RULES}, **self._agent_kwargs)
+        self._agent = Agent(
+            self.policy, self.seed, {name: getattr(self, name) for name in RULES}, layout=self._layout, **self._agent_kwargs
+        )
 
     def set_random_seed(self, seed: int | None = None) -> None:
         super().set_random_seed(seed)
@@ -188,7 +217,7 @@ class SIPPO(SafeSaving, PPO):
 
     def _permutation(self) -> Callable[[int], np.ndarray]:
         agents = self._local_agents()
-        if agents == [self] and self.imitation_coef == 0 and not self.redistribute:
+        if agents == [self] and is_plain_ppo(vars(self)):
             return np.random.permutation  # plain PPO draws its minibatches as PPO does
         return shuffler([agent._agent.minibatch_rng for agent in agents])
 
@@ -263,10 +292,14 @@ class SIPPO(SafeSaving, PPO):
     def export_ppo(self, path: Location) -> None:
         """Save the policy and PPO's arguments in a zip that stock ``PPO.load`` opens without this package."""
         with atomic_write(path) as file:
-            PPO.save(self, file, exclude=RULES)
+            PPO.save(self, file, exclude=[*RULES, "_agent_kwargs"])
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_agent", "_agent_kwargs", "_mixing"]
+        return [*super()._excluded_save_params(), "_agent", "_layout", "_mixing"]
+
+    @classmethod
+    def _needed_for_setup(cls, state: dict[str, Any]) -> dict[str, Any]:
+        return {"_layout": state["layout"]}
 
     def _extra_state(self) -> dict[str, Any]:
         return self._agent.state_dict()

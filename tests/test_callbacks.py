@@ -56,7 +56,7 @@ def test_the_environments_stream_reproduces_the_algorithms_advantages(name):
     model = ALGORITHMS[name](env=make_vec_env(partial(Counter, 7, reward=lambda _, step: step), 2))
 
     def compare(_):
-        rollout, buffer = callback._recorder.finish(callback.agent.encoder), model.rollout_buffer
+        rollout, buffer = callback._recorder.finish(callback.agent.encoder, [model.policy]), model.rollout_buffer
         ours = gae(rollout.seen_rewards, rollout.values, rollout.bootstraps, rollout.dones, buffer.gamma * buffer.gae_lambda)
         np.testing.assert_allclose(ours, buffer.advantages, atol=1e-4)
         checked.append(rollout.truncated.any())

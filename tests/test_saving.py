@@ -56,8 +56,10 @@ def test_the_next_updates_are_the_same_after_a_save_and_load(name):
 
 
 def arrays_in(state):
-    if isinstance(state, dict | list):
-        return [array for part in (state.values() if isinstance(state, dict) else state) for array in arrays_in(part)]
+    if isinstance(state, dict):  # how fast each feature changes is measured anew, from the next steps
+        return arrays_in([part for name, part in state.items() if name != "changes"])
+    if isinstance(state, list):
+        return [array for part in state for array in arrays_in(part)]
     return [state] if isinstance(state, np.ndarray) else []
 
 
@@ -96,6 +98,20 @@ def test_state_of_the_wrong_shape_is_refused_and_changes_nothing(model):
     with pytest.raises(StateMismatch, match="shape"):
         model._load_extra_state(other._extra_state())
     np.testing.assert_equal(model._extra_state(), pickle.loads(before))
+
+
+def test_a_folder_of_the_same_name_is_no_obstacle(model):
+    Path("lr_0.1").mkdir()
+    model.save("lr_0.1")
+    np.testing.assert_array_equal(weights(SIPPO.load("lr_0.1")), weights(model))
+
+
+@pytest.mark.skipif(os.geteuid() == 0, reason="root may write any file")
+def test_a_read_only_file_is_not_replaced(model):
+    Path("model.zip").touch(0o444)
+    with pytest.raises(PermissionError):
+        model.save("model")
+    assert not Path("model.zip").read_bytes()
 
 
 def test_a_full_disk_leaves_the_earlier_file(model, monkeypatch, tmp_path):

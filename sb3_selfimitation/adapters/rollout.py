@@ -1,14 +1,16 @@
 """Give each reward source an advantage, and mix those with the environment's."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import numpy as np
+from stable_baselines3.common.buffers import RolloutBuffer
 
 from sb3_selfimitation.adapters.env_stream import EnvStream
 from sb3_selfimitation.adapters.streams import AdvantageScale, Stream
 from sb3_selfimitation.credit.redistribution import Redistribution
 from sb3_selfimitation.experience.moments import Moments
+from sb3_selfimitation.experience.recorder import LARGEST_SEPARABLE_REWARD
 from sb3_selfimitation.experience.rollout import Rollout
 from sb3_selfimitation.experience.steps import RewardSource
 from sb3_selfimitation.functional.advantages import gae
@@ -21,6 +23,24 @@ class Targets(NamedTuple):
 
     advantages: np.ndarray | None
     returns: np.ndarray | None
+
+
+class Estimates(NamedTuple):
+    """The env's advantages, and by source the rewards and the advantages of unit scale."""
+
+    env: np.ndarray
+    rewritten: bool
+    rewards: dict[str, np.ndarray]
+    advantages: dict[str, np.ndarray]
+    metrics: dict[str, float]
+
+
+def has_own_advantages(buffer: RolloutBuffer, rollout: Rollout) -> bool:
+    """Whether a user's buffer or callback has put something else than GAE there, which must then stay."""
+    usual = gae(rollout.seen_rewards, rollout.values, rollout.bootstraps, rollout.dones, rollout.gamma * rollout.gae_lambda)
+    rounding = 1e-3 * (np.abs(rollout.values).max() + np.abs(usual).max())
+    rounding += (np.abs(rollout.seen_rewards).max() > LARGEST_SEPARABLE_REWARD) * np.abs(rollout.values).max() * 2
+    return bool(max(np.abs(buffer.advantages - usual).max(), np.abs(buffer.returns - rollout.values - usual).max()) > rounding)
 
 
 class RolloutAdapter(Stateful):
@@ -44,27 +64,44 @@ class RolloutAdapter(Stateful):
         moments.update(steps.states)
         return moments.standardize(steps.states), moments.standardize(steps.next_states)
 
-    def mix(
-        self, rollout: Rollout, rewritten: tuple[np.ndarray, np.ndarray] | None, plan: Plan
-    ) -> tuple[Targets, dict[str, float]]:
-        rewards, bootstraps = rewritten or (rollout.seen_rewards, rollout.bootstraps)
-        advantages = gae(rewards, rollout.values, bootstraps, rollout.dones, rollout.gamma * rollout.gae_lambda)
-        returns = None if rewritten is None else advantages + rollout.values
-        advantages *= plan.env
-        scale = self.env_scale(advantages)
-        metrics: dict[str, float] = {}
-        if not any(plan.weights.values()):
-            return Targets(advantages if rewritten or plan.env != 1 else None, returns), metrics
+    def estimate(self, rollout: Rollout, rewards: np.ndarray, bootstraps: np.ndarray, wanted: Collection[str]) -> Estimates:
+        """Let the sources learn, and work out the advantages of those that are wanted.
 
-        steps, (states, next_states) = rollout.steps, self.standardized_states(rollout)
+        :param rewards: For the env's stream, as are the bootstraps
+        """
+        env = gae(rewards, rollout.values, bootstraps, rollout.dones, rollout.gamma * rollout.gae_lambda)
+        metrics: dict[str, float] = {}
+        found: dict[str, list[tuple[np.ndarray, np.ndarray]]] = {name: [] for name in wanted}
+        for part in rollout.parts():
+            states = self.standardized_states(part) if wanted else None
+            for name, source in self._sources.items():
+                if states is not None and name in wanted:
+                    metrics |= source.observe(part.steps) if source.learns_first else {}
+                    labels = source.rewards(part.steps)
+                    metrics |= {} if source.learns_first else source.observe(part.steps)
+                    found[name].append((labels, self.streams[name].advantages(labels, *states, part)))
+                elif source.always_learns:
+                    source.observe(part.steps)
+        rewritten = rewards is not rollout.seen_rewards or bootstraps is not rollout.bootstraps
+        estimates = Estimates(env, rewritten, {}, {}, metrics)
+        for name, parts in found.items():
+            estimates.rewards[name], estimates.advantages[name] = map(np.concatenate, zip(*parts, strict=True))
+            metrics[self._sources[name].metric] = float(estimates.rewards[name].mean())
+            self.streams[name].compare(estimates.advantages[name], env)
+        return estimates
+
+    def mix(self, estimates: Estimates, rollout: Rollout, plan: Plan) -> Targets:
+        """``A <- (1 - w) A + w A_source`` for each source in turn, starting from the env's advantage at unit scale."""
+        returns = estimates.env + rollout.values if estimates.rewritten else None
+        advantages = estimates.env * plan.env
+        scale = self.env_scale(advantages)
+        weights = {name: weight for name in estimates.advantages if (weight := plan.weights.get(name))}
+        if not (weights or plan.entropy):
+            return Targets(advantages if estimates.rewritten or plan.env != 1 else None, returns)
         mixed = advantages / scale
-        for name, source in self._sources.items():
-            if weight := plan.weights[name]:
-                metrics |= source.observe(steps) if source.learns_first else {}
-                rewards = source.rewards(steps)
-                metrics |= {} if source.learns_first else source.observe(steps)
-                metrics[source.metric] = float(rewards.mean())
-                mixed += weight * (self.streams[name].advantages(rewards, states, next_states, rollout) - mixed)
+        for name, weight in weights.items():
+            mixed += weight * (estimates.advantages[name] - mixed)
+        mixed -= plan.entropy * (rollout.log_probs - rollout.log_probs.mean())
         # For algorithms that do not normalise advantages: they keep their size, unless the rewards say too little to set one.
-        env_share = (1 - plan.weights["imitation"] * (1 - self.env.credit_quality)) * (1 - plan.weights["novelty"])
-        return Targets(mixed * (env_share * scale + 1 - env_share), returns), metrics
+        env_share = plan.env * (1 - max(weights.values(), default=0) * (1 - self.env.credit_quality))
+        return Targets(mixed * (env_share * scale + 1 - env_share), returns)

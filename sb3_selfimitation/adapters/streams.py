@@ -10,6 +10,7 @@ from sb3_selfimitation.saving.state import Stateful
 
 GAMMA, GAE_LAMBDA = 0.99, 0.95
 SCALE_MEMORY = 256  # steps: any usual PPO rollout sets its own scale, and A2C's few steps are averaged
+_AGREEMENT_MEMORY = 4096  # steps
 _CRITIC_BATCH, _CRITIC_EPOCHS = 256, 4
 
 
@@ -35,12 +36,22 @@ class Stream(Stateful):
     :param centered: If False, rewards are taken as they are
     """
 
-    saved = ("critic", "reward_moments", "scale")
+    saved = ("critic", "reward_moments", "scale", "products")
 
     def __init__(self, n_state_features: int, rng: np.random.Generator, centered: bool = True):
         self.critic = Perceptron(n_state_features, 1, rng)
         self.reward_moments, self.scale = Moments(1, 8 * SCALE_MEMORY), AdvantageScale()
         self._rng, self._centered = rng, centered
+        self.products = Moments(1, _AGREEMENT_MEMORY)
+
+    def compare(self, advantages: np.ndarray, env_advantages: np.ndarray) -> None:
+        own, env = (array - array.mean() for array in (advantages, env_advantages))
+        self.products.update(own * env / (own.std() * env.std() + 1e-30))
+
+    @property
+    def agreement(self) -> float:
+        """The correlation of its advantages with the env's."""
+        return float(self.products.mean[0])
 
     def advantages(self, rewards: np.ndarray, states: np.ndarray, next_states: np.ndarray, rollout: Rollout) -> np.ndarray:
         """Advantages of unit scale. It also trains the critic. States are standardised."""

@@ -4,6 +4,8 @@ import numpy as np
 
 from sb3_selfimitation.saving.state import Stateful
 
+_LEAST_INPUT_VARIANCE = 0.3
+
 
 class RelevanceRegression(Stateful):
     """Each weight has a Gaussian prior, whose variance and the noise's are set by MacKay's evidence updates.
@@ -26,12 +28,13 @@ class RelevanceRegression(Stateful):
 
     def fit(self, inputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """The posterior mean of the weights. Each call refines the variances that the last one left."""
-        size = float(np.sqrt(np.mean(targets**2)))
+        size = float(np.sqrt(np.mean(targets**2))) if len(targets) else 0.0
         if size == 0:
             return np.zeros(inputs.shape[1])
         targets = targets / size
-        # The variance at which a group alone would explain the targets.
-        full = 1 / (self._group_sizes * self._group_mean(np.mean(inputs**2, axis=0)) + 1e-12)
+        # The variance at which a group alone would explain the targets. Inputs that hardly vary get no more than
+        # standardised ones, since a huge weight on them would fit nothing but rounding and noise.
+        full = 1 / (self._group_sizes * np.maximum(self._group_mean(np.mean(inputs**2, axis=0)), _LEAST_INPUT_VARIANCE))
         n_rounds = 3 if len(targets) < 200 else 1
         if self.noise == 0 or len(targets) < 40:
             self.prior, self.noise, n_rounds = 0.1 * full, 0.1, 8

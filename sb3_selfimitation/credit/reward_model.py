@@ -2,7 +2,9 @@
 
 import numpy as np
 
+from sb3_selfimitation.credit.recall import n_memories
 from sb3_selfimitation.credit.regression import RelevanceRegression
+from sb3_selfimitation.experience.features import Encoder
 from sb3_selfimitation.experience.moments import Moments
 from sb3_selfimitation.experience.steps import Steps
 from sb3_selfimitation.saving.state import Stateful
@@ -10,7 +12,7 @@ from sb3_selfimitation.saving.state import Stateful
 MAX_ROWS = 400  # payouts remembered
 N_SCORED = 50  # the latest payouts, by which the fit is judged
 _N_STEP_UNITS, _N_CHOICE_UNITS, _N_STATE_UNITS = 128, 64, 32
-_MAX_PRODUCTS = 256
+_FARTHEST = 1e4  # standard deviations: squares of more could overflow
 CONSTANT = 2  # the index of the feature that is always 1, and whose sum is a length
 
 
@@ -21,18 +23,21 @@ class RewardBasis(Stateful):
     squares of action and state, random ReLU units of both, and the change in random ReLU units of the state.
     Changes add up to a function of the last state, so a payout for where the agent ended is spread too.
     Last come units of the action and the state in which it was chosen, and their products if those are few.
+    For a policy with memory, there are products of the action and what the step recalls.
     """
 
     saved = ("mean", "std", "step_units", "choice_units", "state_units")
 
-    def __init__(self, n_states: int, n_actions: int, rng: np.random.Generator):
+    def __init__(self, encoder: Encoder, rng: np.random.Generator):
+        n_states, n_actions = encoder.n_state_features, encoder.n_action_features
         self.mean, self.std = np.zeros(n_states, np.float32), np.ones(n_states, np.float32)
         self.step_units = self._random_units(n_states + n_actions, _N_STEP_UNITS, rng)
         self.state_units = self._random_units(n_states, _N_STATE_UNITS, rng)
         self.choice_units = self._random_units(n_states + n_actions, _N_CHOICE_UNITS, rng)
-        self._n_multiplied = n_states if n_states * n_actions <= _MAX_PRODUCTS else 0
+        self._n_multiplied = n_states if n_states * n_actions <= encoder.layout.max_products else 0
+        self.n_memories = n_memories(n_states, n_actions) if encoder.layout.recall else 0
         sizes = [1, 1, 1, n_states, n_states, n_actions, n_actions, n_states, _N_STEP_UNITS, _N_STATE_UNITS]
-        sizes += [_N_CHOICE_UNITS, self._n_multiplied * n_actions]
+        sizes += [_N_CHOICE_UNITS, self._n_multiplied * n_actions, *[n_states * n_actions] * self.n_memories]
         self.groups = np.repeat(np.arange(len(sizes)), sizes)
 
     @staticmethod
@@ -42,23 +47,28 @@ class RewardBasis(Stateful):
         weights = rng.standard_normal((n_inputs, n_units)) * (rng.random((n_inputs, n_units)).argsort(0) < fan_in)
         return np.vstack([weights / np.linalg.norm(weights, axis=0), rng.standard_normal(n_units)]).astype(np.float32)
 
-    def __call__(self, steps: Steps) -> np.ndarray:
+    def _standardized(self, states: np.ndarray, n_rows: int) -> np.ndarray:
+        return np.clip((states.reshape(-1, len(self.mean)) - self.mean) / self.std, -_FARTHEST, _FARTHEST).reshape(n_rows, -1)
+
+    def __call__(self, steps: Steps, recalled: np.ndarray | None = None) -> np.ndarray:
         """One more axis than the steps have."""
 
         def units(inputs: np.ndarray, weights: np.ndarray) -> np.ndarray:
             return np.maximum(inputs @ weights[:-1] + weights[-1], 0)
 
         dones, terminated = steps.dones, steps.terminated
-        before, after, actions = (
-            array.reshape(dones.size, -1)
-            for array in ((steps.states - self.mean) / self.std, (steps.next_states - self.mean) / self.std, steps.actions)
-        )
+        before, after = (self._standardized(states, dones.size) for states in (steps.states, steps.next_states))
+        actions = steps.actions.reshape(dones.size, -1)
         flags = np.stack([dones.ravel(), terminated.ravel(), np.ones(dones.size, bool)], axis=1)
         nonlinear = units(np.hstack([after, actions]), self.step_units)
         progress = units(after, self.state_units) - units(before, self.state_units)
         parts = [flags, after, after - before, actions, actions**2, after**2, nonlinear, progress]
         parts.append(units(np.hstack([before, actions]), self.choice_units))
         parts.append((before[:, : self._n_multiplied, None] * actions[:, None]).reshape(dones.size, -1))
+        if self.n_memories:
+            n_recalled = self.n_memories * len(self.mean)
+            memories = np.zeros((dones.size, n_recalled)) if recalled is None else self._standardized(recalled, dones.size)
+            parts.append((memories[:, :, None] * actions[:, None]).reshape(dones.size, -1))
         return np.concatenate(parts, axis=1, dtype=np.float32).reshape(*dones.shape, -1)
 
 

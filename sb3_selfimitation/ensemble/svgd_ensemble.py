@@ -153,6 +153,7 @@ class SVGDEnsemble(SIPPO):
         agent.observation_space, agent.action_space = self.observation_space, self.action_space
         agent.n_envs = max(1, self.n_envs // self._n_local)
         agent._agent_kwargs = {"n_peers": self.n_agents, "rescale": self._has_roles}
+        agent._layout = self._layout
         agent._setup_model()
         return agent
 
@@ -342,6 +343,10 @@ class SVGDEnsemble(SIPPO):
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "agents", "_diversity", "_exchange", "_statistics", "_repulsion_advantages"]
+
+    @classmethod
+    def _needed_for_setup(cls, state: dict[str, Any]) -> dict[str, Any]:
+        return super()._needed_for_setup(state["agents"][0])
 
     def _extra_state(self) -> dict[str, Any]:
         return {"agents": [agent._extra_state() for agent in self.agents], "diversity": self._diversity.state_dict()}

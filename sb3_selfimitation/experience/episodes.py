@@ -37,21 +37,29 @@ class GrowingEpisode:
     def __init__(self, max_bytes: int):
         self._max_bytes = max_bytes
         self._pieces: list[list[Observations]] = []  # observations, actions, rewards and any masks
+        self._n_owned = 0  # the pieces after these are views of a rollout
         self.total_reward, self.length, self.stride = 0.0, 0, 1
 
+    def detach(self) -> None:
+        """Copy what it holds, before the rollout is overwritten. Most episodes end and are dropped without that."""
+        for piece in self._pieces[self._n_owned :]:
+            piece[:] = [map_obs(compact, piece[0]), *(array.copy() for array in piece[1:])]
+        self._n_owned = len(self._pieces)
+
     def _merged(self) -> list[Observations]:
+        self.detach()
         return [map_obs(lambda *parts: np.concatenate(parts), *column) for column in zip(*self._pieces, strict=True)]
 
     def extend(self, observations: Observations, actions: np.ndarray, rewards: np.ndarray, *masks: np.ndarray) -> None:
         kept = slice(-self.length % self.stride, None, self.stride)
-        piece = [map_obs(compact, take(observations, kept)), *(array[kept].copy() for array in (actions, rewards, *masks))]
-        self._pieces.append(piece)
+        self._pieces.append([take(part, kept) for part in (observations, actions, rewards, *masks)])
         self.total_reward += float(rewards.sum())
         self.length += len(rewards)
-        step_bytes = sum(array.itemsize * array[0:1].size for array in (*arrays_of(piece[0]), actions, rewards, *masks))
+        step_bytes = sum(min(array.itemsize, 4) * array[0].size for array in arrays_of(observations))
+        step_bytes += sum(array[0].nbytes for array in (actions, rewards, *masks))
         while -(-self.length // self.stride) > max(1, min(MAX_STORED_STEPS, self._max_bytes // step_bytes)):
             halved = [map_obs(lambda array: array[::2].copy(), part) for part in self._merged()]
-            self._pieces, self.stride = [halved], 2 * self.stride
+            self._pieces, self._n_owned, self.stride = [halved], 1, 2 * self.stride
 
     def finish(self) -> Episode:
         observations, actions, rewards, *masks = self._merged()
@@ -81,7 +89,7 @@ class EpisodeAssembler:
         """
         ended = []
         for env, dones in enumerate(rollout.dones.T):
-            episode = GrowingEpisode(max_bytes) if rollout.starts[env] else self._unfinished.get(env)
+            episode = GrowingEpisode(max_bytes) if rollout.starts[0, env] else self._unfinished.get(env)
             self._unfinished.pop(env, None)
             start = 0
             for stop in sorted({*(np.flatnonzero(dones) + 1).tolist(), len(dones)}):
@@ -92,6 +100,7 @@ class EpisodeAssembler:
                     if dones[stop - 1]:
                         ended.append((stop, episode))
                     else:
+                        episode.detach()
                         self._unfinished[env] = episode
                 episode, start = GrowingEpisode(max_bytes), stop
         return [episode for _, episode in sorted(ended, key=lambda pair: pair[0])]

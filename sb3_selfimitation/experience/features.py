@@ -1,6 +1,7 @@
 """Flat vectors for the small networks, from any observation and action space that PPO takes."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 import torch as th
@@ -9,34 +10,72 @@ from stable_baselines3.common.preprocessing import get_obs_shape
 
 from sb3_selfimitation.functional.observations import Observations, flatten, map_obs
 
-IMAGE_FEATURES = 256  # an image with more values is averaged over a grid, down to about this many
+_VALUES_AT_ONCE = 1 << 20  # a rollout of float images or one-hot rows would be many times the size of the buffer
+_LARGEST = 1e12  # so that squares, and their sums, are finite in single precision
 
 
-def _pool(images: np.ndarray) -> np.ndarray:
+class Layout(NamedTuple):
+    """The sizes of an agent's features. A saved agent keeps the layout that it learned with.
+
+    :param image_features: An image with more values is averaged over a grid, down to about this many
+    :param image_aspect: A grid is an image if its sides are this many times its channels. Smaller ones hold symbols.
+    :param max_features: Any other array with more values is folded down to about this many
+    :param max_products: The most products of state and action features that a reward model gets
+    :param recall: Whether a reward model also sees the episode's past, as a recurrent policy does
+    """
+
+    image_features: int = 1024
+    image_aspect: int = 2
+    max_features: float = 1024
+    max_products: int = 512
+    recall: bool = False
+
+
+def _pool(images: np.ndarray, n_features: int) -> np.ndarray:
     """The channels are the shortest axis."""
-    if math.prod(images.shape[-3:]) <= IMAGE_FEATURES:
-        return images
     if np.argmin(images.shape[-3:]) == 2:
         images = np.moveaxis(images, -1, -3)
     channels, height, width = images.shape[-3:]
-    side = max(4, math.isqrt(IMAGE_FEATURES // channels))
+    side = max(4, math.isqrt(n_features // channels))
     kernel = (math.ceil(height / side), math.ceil(width / side))
-    # A few at a time, because a rollout of float images would be four times the size of the buffer.
-    flat = images.reshape(-1, channels, height, width)
-    parts = (th.tensor(flat[start : start + 32], dtype=th.float32) for start in range(0, len(flat), 32))
-    return th.cat([th.nn.functional.avg_pool2d(part, kernel, ceil_mode=True) for part in parts]).numpy()
+    return th.nn.functional.avg_pool2d(th.tensor(images, dtype=th.float32), kernel, ceil_mode=True).flatten(1).numpy()
+
+
+def _fold(values: np.ndarray, n_features: int) -> np.ndarray:
+    """Two count sketches. Their widths have no common factor, so that one-hot rows stay distinct."""
+    signed, sketches = values * np.random.default_rng(0).choice(np.array([-1, 1], np.float32), values.shape[1]), []
+    for width in (n_features // 2, n_features // 2 - 1):
+        whole = values.shape[1] // width * width
+        sketches.append(signed[:, :whole].reshape(len(values), -1, width).sum(1))
+        sketches[-1][:, : values.shape[1] - whole] += signed[:, whole:]
+    return np.hstack(sketches)
 
 
 class Encoder:
     """Discrete values become one-hot, and images a coarse grid of averages: no second CNN is trained."""
 
-    def __init__(self, observation_space: spaces.Space, action_space: spaces.Space):
-        self._observation_space, self._action_space = observation_space, action_space
+    def __init__(self, observation_space: spaces.Space, action_space: spaces.Space, layout: Layout | None = None):
+        self._observation_space, self._action_space, self.layout = observation_space, action_space, layout or Layout()
         blank = map_obs(lambda shape: np.zeros((1, *shape)), get_obs_shape(observation_space))
         self.n_state_features, self.n_action_features = self.states(blank, 1).shape[-1], spaces.flatdim(action_space)
 
+    def _rows(self, space: spaces.Space, values: np.ndarray) -> np.ndarray:
+        layout, shape = self.layout, space.shape or ()
+        sides = sorted(shape)
+        if len(sides) == 3 and math.prod(sides) > layout.image_features and sides[1] >= layout.image_aspect * sides[0]:
+            return np.clip(_pool(values.reshape(-1, *shape), layout.image_features), -_LARGEST, _LARGEST)
+        flat = np.clip(flatten(space, values, (len(values),)), -_LARGEST, _LARGEST)
+        return _fold(flat, int(layout.max_features)) if flat.shape[1] > layout.max_features else flat
+
+    def _part(self, space: spaces.Space, values: Observations, n_rows: int) -> np.ndarray:
+        if isinstance(space, spaces.Dict):
+            return np.hstack([self._part(part, values[key], n_rows) for key, part in space.items()])
+        rows, at_once = values.reshape(n_rows, -1), max(1, _VALUES_AT_ONCE // spaces.flatdim(space))
+        blocks = [self._rows(space, rows[start : start + at_once]) for start in range(0, n_rows, at_once)]
+        return np.concatenate(blocks) if len(blocks) > 1 else blocks[0]
+
     def states(self, observations: Observations, *leading: int) -> np.ndarray:
-        return flatten(self._observation_space, observations, leading, _pool)
+        return self._part(self._observation_space, observations, math.prod(leading)).reshape(*leading, -1)
 
     def actions(self, actions: np.ndarray) -> np.ndarray:
         space = self._action_space

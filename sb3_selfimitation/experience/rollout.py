@@ -1,13 +1,29 @@
 """A rollout as the env produced it."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
 from sb3_selfimitation.experience.features import Encoder
 from sb3_selfimitation.experience.steps import Steps
 from sb3_selfimitation.functional.observations import Observations, map_obs, take
+
+FEATURES_AT_ONCE = 1 << 21  # a larger rollout is taken in parts, to bound memory
+_BY_STEP = (
+    "observations",
+    "actions",
+    "rewards",
+    "seen_rewards",
+    "starts",
+    "dones",
+    "truncated",
+    "values",
+    "bootstraps",
+    "log_probs",
+)
 
 
 @dataclass
@@ -16,11 +32,12 @@ class Rollout:
 
     :param last_observations: Those after the last step, ``(envs, ...)``
     :param final_observations: The last observation of each episode that ended, by step and env
-    :param rewards: As the env paid them
-    :param seen_rewards: As the algorithm got them, after any VecNormalize
-    :param starts: Which envs began a new episode with the first step, ``(envs,)``
+    :param rewards: What the algorithm would learn from, less VecNormalize's scaling and clipping
+    :param seen_rewards: The same with them
+    :param starts: Which steps are known to begin an episode
     :param values: From the policy's own critic
     :param bootstraps: The discounted value of what follows each step, from the same critic
+    :param gaps: The steps before which the envs were reset or went unrecorded
     """
 
     encoder: Encoder
@@ -35,9 +52,11 @@ class Rollout:
     truncated: np.ndarray
     values: np.ndarray
     bootstraps: np.ndarray
+    log_probs: np.ndarray
     gamma: float
     gae_lambda: float
     action_masks: np.ndarray | None = None
+    gaps: tuple[int, ...] = ()
 
     @property
     def terminated(self) -> np.ndarray:
@@ -52,22 +71,32 @@ class Rollout:
         if finals := self.final_observations:
             stacked = map_obs(lambda *arrays: np.stack(arrays), *finals.values())
             next_states[tuple(zip(*finals, strict=True))] = self.encoder.states(stacked, len(finals))
-        starts = np.vstack([self.starts, self.dones[:-1]])
-        return Steps(
-            states, self.encoder.actions(self.actions), next_states, self.rewards, starts, self.dones, self.terminated
+        actions = self.encoder.actions(self.actions)
+        return Steps(states, actions, next_states, self.rewards, self.starts, self.dones, self.terminated)
+
+    def _window(self, steps: slice, envs: slice) -> "Rollout":
+        last = self.last_observations if steps.stop == len(self.dones) else take(self.observations, steps.stop)
+        return replace(
+            self,
+            last_observations=take(last, envs),
+            final_observations={
+                (step - steps.start, env - envs.start): final
+                for (step, env), final in self.final_observations.items()
+                if steps.start <= step < steps.stop and envs.start <= env < envs.stop
+            },
+            action_masks=None if self.action_masks is None else self.action_masks[steps, envs],
+            gaps=tuple(step - steps.start for step in self.gaps if steps.start <= step < steps.stop),
+            **{name: take(getattr(self, name), (steps, envs)) for name in _BY_STEP},
         )
 
     def columns(self, envs: slice) -> "Rollout":
         """The part that one agent played."""
-        by_step = ("observations", "actions", "rewards", "seen_rewards", "dones", "truncated", "values", "bootstraps")
-        finals = self.final_observations.items()
-        return Rollout(
-            encoder=self.encoder,
-            last_observations=take(self.last_observations, envs),
-            final_observations={(step, env - envs.start): obs for (step, env), obs in finals if envs.start <= env < envs.stop},
-            starts=self.starts[envs],
-            gamma=self.gamma,
-            gae_lambda=self.gae_lambda,
-            action_masks=None if self.action_masks is None else self.action_masks[:, envs],
-            **{name: take(getattr(self, name), np.s_[:, envs]) for name in by_step},
-        )
+        return self._window(slice(0, len(self.dones)), envs)
+
+    def parts(self) -> Iterator["Rollout"]:
+        """Consecutive rollouts whose features are small enough to hold. A gap can only come before a part's first step."""
+        n_steps, n_envs = self.dones.shape
+        at_once = max(1, FEATURES_AT_ONCE // (n_envs * self.encoder.n_state_features))
+        cuts = sorted({*range(0, n_steps, at_once), *self.gaps, n_steps})
+        for start, stop in pairwise(cuts):
+            yield self if len(cuts) == 2 else self._window(slice(start, stop), slice(0, n_envs))

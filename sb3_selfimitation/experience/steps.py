@@ -31,12 +31,27 @@ class Steps(NamedTuple):
         return Steps(*(array[index] for array in self))
 
 
+class Ages:
+    """Counts each env's steps since its episode began, or else since the counting did."""
+
+    def __init__(self) -> None:
+        self._next: np.ndarray | int = 0
+
+    def __call__(self, starts: np.ndarray) -> np.ndarray:
+        """``(time, envs)``, for steps that follow those of the last call."""
+        time = np.arange(len(starts))[:, None]
+        ages = time - np.maximum.accumulate(np.where(starts, time, -self._next))
+        self._next = ages[-1] + 1
+        return ages
+
+
 class RewardSource(Stateful, ABC):
     """Learns from steps, and puts a reward on any steps. It knows nothing of critics, advantages or SB3's buffers."""
 
     metric: ClassVar[str]  # the name under which its mean reward is logged
     centered: ClassVar[bool] = True  # whether only its differences from the usual reward count
     learns_first: ClassVar[bool] = True  # whether fresh steps are observed before they get their rewards, or after
+    always_learns: ClassVar[bool] = False  # whether it observes steps while its reward is not wanted, too
 
     @abstractmethod
     def observe(self, steps: Steps) -> dict[str, float]:

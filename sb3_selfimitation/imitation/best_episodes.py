@@ -1,6 +1,7 @@
 """The best episodes so far, and how far they are ahead of the policy."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -11,6 +12,9 @@ from sb3_selfimitation.saving.state import Stateful
 RECENT_EPISODES = 100  # the window that stands for the current policy
 EXCEPTIONAL_LEAD = 4.0  # in units of that window's spread: more than luck explains
 
+TRIAL_ROUNDS = 20  # how long an exceptional episode stays for the policy to repeat it
+_ROUND = 2048  # steps, or one rollout if that is longer
+
 
 class BestEpisodes(Stateful):
     """Episodes ranked by return.
@@ -18,60 +22,76 @@ class BestEpisodes(Stateful):
     - Of two with the same return, the newer ranks higher.
     - One is sampled in proportion to its margin over the mean recent return. Adding a constant to all returns
       changes nothing, and with no margin, as when all returns tie, nothing is imitated.
-    - One that is older than the recent window leaves, unless it is exceptional or a demonstration.
+    - One that is older than the recent window leaves, unless it is a demonstration. One that was exceptional when it
+      came gets a trial: it stays for a number of rounds, while it is still exceptional.
     """
 
-    saved = ("episodes", "expiries", "recent_returns", "recent_lengths", "n_seen")
+    saved = ("episodes", "expiries", "trial_ends", "recent_returns", "n_seen", "n_rounds")
 
     def __init__(self, capacity: int):
         self.capacity = capacity
+        self.n_seen, self.n_rounds = 0, 0.0
+        self.clear()
+
+    def clear(self) -> None:
         self.episodes: list[Episode] = []
         self.expiries: list[float] = []
+        self.trial_ends: list[float] = []
         self.recent_returns: list[float] = []
-        self.recent_lengths: list[int] = []
-        self.n_seen = 0
 
     def _outranks(self, new: GrowingEpisode, old: Episode) -> bool:
         return new.total_reward >= old["total_reward"]
 
-    def _insert(self, episode: GrowingEpisode, expiry: float) -> None:
+    def _insert(self, episode: GrowingEpisode, expiry: float, trial_end: float) -> None:
         rank = next((i for i, old in enumerate(self.episodes) if self._outranks(episode, old)), len(self.episodes))
         if rank < self.capacity:
             self.episodes.insert(rank, episode.finish())
             self.expiries.insert(rank, expiry)
-        del self.episodes[self.capacity :], self.expiries[self.capacity :]
+            self.trial_ends.insert(rank, trial_end)
+            self._keep(range(min(self.capacity, len(self.episodes))))
+
+    def _keep(self, indices: Sequence[int]) -> None:
+        self.episodes = [self.episodes[index] for index in indices]
+        self.expiries, self.trial_ends = ([ends[index] for index in indices] for ends in (self.expiries, self.trial_ends))
 
     def _spread(self, returns: list[float], credit_quality: float) -> float:
         """Their standard deviation, or up to twice that if every step is well rewarded and returns seldom tie.
 
         Such returns often have a long tail of lucky episodes, which hold no lesson that their rewards have not taught.
+        The best return is left out, or one success among a few episodes could never stand out.
         """
-        return float(np.std(returns) * (1 + credit_quality * (1 - self.tied_share())))
+        return float(
+            np.std(sorted(returns)[: -1 if len(returns) > 3 else None]) * (1 + credit_quality * (1 - self.tied_share()))
+        )
 
-    def _retire(self, credit_quality: float) -> None:
-        exceptional = np.mean(self.recent_returns) + EXCEPTIONAL_LEAD * self._spread(self.recent_returns, credit_quality)
-        for index in reversed(range(len(self.episodes))):
-            if self.expiries[index] <= self.n_seen and self.episodes[index]["total_reward"] <= exceptional:
-                del self.episodes[index], self.expiries[index]
+    def _retire(self, exceptional: float) -> None:
+        on_trial = (self.returns > exceptional) & (np.array(self.trial_ends) > self.n_rounds)
+        self._keep(np.flatnonzero(on_trial | (np.array(self.expiries) > self.n_seen)).tolist())
 
-    def add(self, played: list[GrowingEpisode], credit_quality: float = 0.0) -> None:
-        """Offer the episodes that the policy has just played, oldest first."""
+    def add(self, played: list[GrowingEpisode], credit_quality: float = 0.0, n_steps: int = 0) -> None:
+        """Offer the episodes that the policy has ended in its last ``n_steps``, oldest first."""
+        self.n_rounds += min(1.0, n_steps / _ROUND)
         if not played:
             return
         self.recent_returns = (self.recent_returns + [episode.total_reward for episode in played])[-RECENT_EPISODES:]
-        self.recent_lengths = (self.recent_lengths + [episode.length for episode in played])[-RECENT_EPISODES:]
         self.n_seen += len(played)
-        self._retire(credit_quality)
+        exceptional = np.mean(self.recent_returns) + EXCEPTIONAL_LEAD * self._spread(self.recent_returns, credit_quality)
+        self._retire(float(exceptional))
         for episode in played:
-            self._insert(episode, self.n_seen + RECENT_EPISODES)
+            too_soon_to_tell = len(self.recent_returns) < RECENT_EPISODES / 10
+            trial = TRIAL_ROUNDS if too_soon_to_tell or episode.total_reward > exceptional else 0
+            self._insert(episode, self.n_seen + RECENT_EPISODES, self.n_rounds + trial)
 
     def add_demonstration(self, episode: GrowingEpisode) -> None:
-        self._insert(episode, math.inf)
+        self._insert(episode, math.inf, math.inf)
+
+    @property
+    def is_demonstration(self) -> np.ndarray:
+        return np.array(self.expiries) == math.inf
 
     def drop_own_episodes(self) -> None:
         """Keep only the demonstrations."""
-        self.episodes = [episode for episode, expiry in zip(self.episodes, self.expiries, strict=True) if expiry == math.inf]
-        self.expiries = [math.inf] * len(self.episodes)
+        self._keep(np.flatnonzero(self.is_demonstration).tolist())
 
     @property
     def returns(self) -> np.ndarray:
@@ -93,10 +113,6 @@ class BestEpisodes(Stateful):
         recent = self.recent_returns[-n_recent:]
         margin = weights @ self.returns - np.mean(recent)
         return float(margin / max(self._spread(recent, credit_quality), 0.01 * abs(margin), 1e-300))
-
-    def length_ratio(self) -> float:
-        """How many times as long as recent episodes the sampled ones are."""
-        return float(self.weights() @ [episode["length"] for episode in self.episodes] / np.mean(self.recent_lengths))
 
     def matched_share(self) -> float:
         """The share of recent episodes that are as good as the sampled ones."""

@@ -28,7 +28,7 @@ class PaperEpisodes(BestEpisodes):
             return gain > 0
         return new.total_reward / new.length > old["total_reward"] / old["length"]
 
-    def _retire(self, credit_quality: float) -> None:
+    def _retire(self, exceptional: float) -> None:
         pass
 
     def weights(self) -> np.ndarray:

@@ -20,6 +20,11 @@ class SafeSaving(BaseAlgorithm):
 
     file_kind: ClassVar[str]
 
+    @classmethod
+    def _needed_for_setup(cls, state: dict[str, Any]) -> dict[str, Any]:
+        """Attributes that decide the shapes of the extra state."""
+        return {}
+
     def _extra_state(self) -> dict[str, Any]:
         return {}
 
@@ -58,6 +63,7 @@ class SafeSaving(BaseAlgorithm):
         """
         cls._refuse_unknown(kwargs.keys() - {"n_envs", "observation_space", "action_space", "num_timesteps"})
         state = read_state(path, cls.file_kind)
+        kwargs |= {} if state is None else cls._needed_for_setup(state)
         model = super().load(locate(path), env, device, custom_objects, print_system_info, force_reset, **kwargs)
         if state is not None:
             model._load_extra_state(state)

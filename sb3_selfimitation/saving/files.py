@@ -33,7 +33,9 @@ def atomic_write(path: Location) -> Iterator[Any]:
         path.write(memory.getbuffer())
         return
     target = Path(path)
-    target = (target if target.suffix else target.with_suffix(".zip")).resolve()
+    target = (target if target.suffix and not target.is_dir() else Path(f"{target}.zip")).resolve()
+    if target.exists():  # a rename would replace even a file that may not be written
+        target.open("ab").close()
     target.parent.mkdir(parents=True, exist_ok=True)
     temporary = target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:

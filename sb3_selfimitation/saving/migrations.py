@@ -1,9 +1,10 @@
 """Bring the state in a file of an earlier format up to the current one."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
-from sb3_selfimitation.seeding import minibatch_generator
+from sb3_selfimitation.saving.state import FRESH
 
 State = dict[str, Any]
 
@@ -12,21 +13,33 @@ def _without(state: State, *names: str) -> State:
     return {name: value for name, value in state.items() if name not in names}
 
 
-def _agent_from_1(old: State, action_rng: State) -> State:
-    env = old["env_stream"]
-    minibatches = minibatch_generator(old["rng"]["state"]["state"] % 2**32).bit_generator.state
+def _fresh(*names: str) -> State:
+    return dict.fromkeys(names, FRESH)
+
+
+def _agent_from_1(old: State, action_rng: Any) -> State:
+    env, best = old["env_stream"], old["best"]
+    trials = {"n_rounds": 0.0, "trial_ends": [20.0] * len(best["episodes"])}
+    new_in_env = {
+        "credit_quality": best["guidance"],
+        "value_size": float(env["redistribution"]["mode"] != 0),
+        "time_limit": FRESH,
+    }
+    streams = {"imitation": old["stream"], "novelty": old["exploration_stream"]}
     return {
-        "generators": {"learning": old["rng"], "actions": action_rng, "minibatches": minibatches},
-        "episodes": _without(old["best"], "guidance"),
+        "layout": (256, 0, math.inf, 256, False),
+        "generators": {"learning": old["rng"], "actions": action_rng, "minibatches": FRESH},
+        "episodes": _without(best, "guidance", "recent_lengths") | trials,
         "state_moments": old["states"],
-        "credit": env["redistribution"],
+        "credit": env["redistribution"] | _fresh("timing", "lag_watch", "by_start"),
         "critics": {
-            "env": _without(env, "redistribution") | {"credit_quality": old["best"]["guidance"]},
+            "env": _without(env, "redistribution") | new_in_env,
             "env_scale": old["env_scale"],
-            "streams": {"imitation": old["stream"], "novelty": old["exploration_stream"]},
+            "streams": {name: stream | _fresh("products") for name, stream in streams.items()},
         },
         "imitation": {"discriminator": old["discriminator"]},
-        "novelty": _without(old["novelty"], "rng"),
+        "novelty": {"uncounted": old["novelty"]["archive"]} | _fresh("cells", "table", "n_steps", "next_fit", "known_share"),
+        **_fresh("furthest", "signal", "randomness"),
     }
 
 
@@ -37,8 +50,7 @@ def _from_1(kind: str, old: State) -> State:
         diversity = old["diversity"] | {"novelty": _without(old["diversity"]["novelty"], "rng")}
         return {"agents": [_from_1("SIPPO", agent) for agent in old["agents"]], "diversity": diversity}
     if kind == "SelfImitationCallback":
-        learner = old["learner"]  # the callback draws no actions, so any state will do for that generator
-        return _without(old, "learner") | {"agent": learner and _agent_from_1(learner, learner["rng"])}
+        return _without(old, "learner") | {"agent": old["learner"] and _agent_from_1(old["learner"], FRESH)}
     return old
 
 

@@ -7,6 +7,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+FRESH = ...  # in a migrated state, stands for a part that the older format lacked, which stays as it was made
+
 
 class StateMismatch(ValueError):
     """Saved state does not fit what it is loaded into."""
@@ -40,6 +42,8 @@ def _plain(value: Any) -> Any:
 
 
 def _check(current: Any, state: Any, where: str, grows: bool = False) -> None:
+    if state is FRESH:
+        return
     if isinstance(current, Stateful | dict):
         entries = current if isinstance(current, dict) else current.entries()
         if not isinstance(state, Mapping) or state.keys() != entries.keys():
@@ -58,6 +62,8 @@ def _check(current: Any, state: Any, where: str, grows: bool = False) -> None:
 
 def _restore(owner: Stateful | dict, state: Mapping[str, Any]) -> None:
     for name, entry in (owner if isinstance(owner, dict) else owner.entries()).items():
+        if state[name] is FRESH:
+            continue
         if isinstance(entry, Stateful | dict):
             _restore(entry, state[name])
         elif isinstance(entry, np.random.Generator):

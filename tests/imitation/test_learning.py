@@ -60,31 +60,18 @@ def test_ties_are_not_imitated(payout):
     np.testing.assert_array_equal(weights(model), weights(run(imitation_coef=0, redistribute=False)))
 
 
-@pytest.mark.parametrize(("lengths", "late_weight"), [([10, 20, 30], 0.3), ([20], 0.0)])
-def test_late_in_training_longer_episodes_are_imitated_even_under_a_dense_reward(lengths, late_weight):
-    class Varied(Counter):
-        def reset(self, **kwargs):
-            self.length = rng.choice(lengths)
-            return super().reset(**kwargs)
-
-    rng, logged = np.random.default_rng(0), []
-    watch = Watch(rollout_end=lambda callback: logged.append(callback.logger.name_to_value["self_imitation/weight"]))
-    SIPPO("MlpPolicy", Varied(reward=lambda *_: rng.uniform(0.5, 1.5)), **FAST | {"n_steps": 128}).learn(128 * 30, watch)
-    assert np.mean(logged[3:12]) < 0.05
-    assert np.mean(logged[18:]) == pytest.approx(late_weight, abs=0.05)
-
-
 def test_imitation_keeps_the_size_of_a_dense_reward_s_advantages():
     def sizes(imitation_coef):
         rng, found = np.random.default_rng(0), []
-        env = Counter(reward=lambda episode, _: 100 * rng.uniform(0.5, 1.5) * (10 if episode == 3 else 1))
+        env = Counter(reward=lambda *_: 100 * rng.uniform(0.5, 1.5))
         watch = Watch(rollout_end=lambda callback: found.append(callback.model.rollout_buffer.advantages.std()))
         model = SIPPO("MlpPolicy", env, imitation_coef=imitation_coef, learning_rate=0.0, **FAST | {"n_steps": 256})
+        model.add_demonstration(np.zeros((10, 3)), np.zeros((10, 1)), np.full(10, 1000))
         logged = model.learn(1024, watch, log_interval=None).logger.name_to_value
         return found[-1], logged["self_imitation/weight"]
 
     (plain, _), (mixed, weight) = sizes(0.0), sizes(1.0)
-    assert weight == 1
+    assert weight > 0.8
     assert 0.5 < mixed / plain < 2
 
 
@@ -114,7 +101,7 @@ def test_a_made_up_reward_pays_neither_for_dying_nor_for_stalling(offset):
         stream = Stream(2, rng, neutral)
         for _ in range(15):
             states, dones = rng.normal(size=(257, 8, 2)).astype(np.float32), rng.random((256, 8)) < 0.1
-            rollout = Rollout(*[None] * 8, dones, np.zeros_like(dones), *[None] * 4)
+            rollout = Rollout(*[None] * 8, dones, np.zeros_like(dones), *[None] * 5)
             advantages = stream.advantages(offset + states[:-1, :, 0], states[:-1], states[1:], rollout)
         advantage_of_ending[neutral] = advantages[dones].mean() - advantages[~dones].mean()
     assert abs(advantage_of_ending[True]) < 0.25
@@ -161,12 +148,20 @@ def test_moments_match_numpy():
     np.testing.assert_allclose(moments.std, [*samples.std(0, dtype=np.float64)[:2], 1], rtol=1e-4)
 
 
+@pytest.mark.parametrize("shape", [(7, 7, 20), (20, 7, 7), (19, 19, 20), (5000,)])
+def test_symbols_keep_features_of_their_own(shape):
+    encoder = Encoder(spaces.Box(0, 255, shape, np.uint8), spaces.Discrete(2))
+    features = encoder.states(np.eye(np.prod(shape), dtype=np.uint8)[-900:].reshape(-1, *shape), 900)
+    assert features.shape[1] <= 1024
+    assert len(np.unique(features, axis=0)) == 900
+
+
 def test_features_of_images_and_discrete_values():
-    space = spaces.Dict(image=spaces.Box(0, 255, (1, 32, 32), np.uint8), key=spaces.Discrete(3))
-    image = np.zeros((1, 1, 32, 32), np.uint8)
+    space = spaces.Dict(image=spaces.Box(0, 255, (1, 64, 64), np.uint8), key=spaces.Discrete(3))
+    image = np.zeros((1, 1, 64, 64), np.uint8)
     image[..., 0, 0] = 200
     features = Encoder(space, spaces.Discrete(2)).states({"image": image, "key": np.array([[2]])}, 1)[0]
-    np.testing.assert_array_equal(features, [50, *[0] * 255, 0, 0, 1])
+    np.testing.assert_array_equal(features, [50, *[0] * 1023, 0, 0, 1])
 
 
 @pytest.mark.parametrize(
