@@ -22,7 +22,9 @@ from sb3_selfimitation.exploration.signal import Signal
 from sb3_selfimitation.exploration.visits import RARE, Visits
 from sb3_selfimitation.functional.observations import map_obs, take
 from sb3_selfimitation.imitation.cloning import Lesson
+from sb3_selfimitation.imitation.demonstrations import Demonstrations
 from sb3_selfimitation.imitation.furthest import FurthestEpisodes
+from sb3_selfimitation.imitation.tutor import Tutor
 from sb3_selfimitation.plan import Evidence, Plan
 from sb3_selfimitation.recipes import RECIPES
 from sb3_selfimitation.saving.state import Stateful
@@ -72,6 +74,8 @@ class Agent(Stateful):
         self.assembler = EpisodeAssembler()
         self.latest_returns: list[float] = []
         self.best = self._recipe.episodes(options["n_best_episodes"])
+        self.demonstrations = Demonstrations(self.best)
+        self.tutor = Tutor(self.demonstrations, self.best, self.rng)
         self.state_moments = Moments(n_states, memory=500_000)
         self.credit = Redistribution(self.encoder, self.rng)
         self.signal, self.visits, self.furthest = Signal(), Visits(n_states), FurthestEpisodes(options["n_best_episodes"])
@@ -88,6 +92,8 @@ class Agent(Stateful):
             "generators": {"learning": self.rng, "actions": self.action_rng, "minibatches": self.minibatch_rng},
             "layout": self.layout,
             "episodes": self.best,
+            "demonstrations": self.demonstrations,
+            "tutor": self.tutor,
             "furthest": self.furthest,
             "signal": self.signal,
             "randomness": self.randomness,
@@ -200,6 +206,7 @@ class Agent(Stateful):
                 else:
                     self.credit.timing.update(part.rewards, part.dones)
         self.latest_returns = [episode.total_reward for episode in played]
+        self.tutor.observe(self.latest_returns, rollout.dones.size)
         self.best.add(played, self.adapter.env.credit_quality, rollout.dones.size)
         return np.concatenate(rewards) if rewards and self.credit.mode else None
 
@@ -233,4 +240,4 @@ class Agent(Stateful):
             metrics["agreement"] = self.adapter.streams["imitation"].agreement
         if best.episodes:
             metrics |= {"best_return": best.returns.max(), "buffer_return_mean": best.returns.mean()}
-        return metrics
+        return metrics | self.tutor.metrics()

@@ -1,6 +1,7 @@
 """Self-imitation as a callback, for any on-policy SB3 algorithm."""
 
 from abc import abstractmethod
+from collections.abc import Iterable
 from copy import deepcopy
 from typing import Any
 
@@ -18,7 +19,7 @@ from sb3_selfimitation.engine.threads import blas_threads
 from sb3_selfimitation.experience.episodes import Episode
 from sb3_selfimitation.experience.recorder import Recorder
 from sb3_selfimitation.experience.rollout import Rollout
-from sb3_selfimitation.imitation.demonstrations import as_episode
+from sb3_selfimitation.imitation.reading import Demonstration, copied, fitted, size_of
 from sb3_selfimitation.saving.files import Location, append_state, atomic_write, read_state
 
 
@@ -58,7 +59,15 @@ class MixingCallback(BaseCallback):
         """SB3's VecEnvs replace this list in ``reset``, so it shows an evaluation on the training env."""
         return getattr(self._innermost_env, "_seeds", None)
 
+    def _teach(self, ending: bool) -> None:
+        for agent, coef in zip(self._agents(), self._imitation_coefs(), strict=True):
+            agent.tutor.between_rollouts(self.model, agent.policy, len(self._agents()), bool(coef), ending)
+
+    def _on_training_end(self) -> None:
+        self._teach(ending=True)
+
     def _on_rollout_start(self) -> None:
+        self._teach(ending=False)
         model, cut_short = self.model, self._recorder is not None
         self._innermost_env, self._recorder = self.training_env.unwrapped, None
         was_reset = self._mark is not self._reset_mark()
@@ -126,7 +135,7 @@ class SelfImitationCallback(MixingCallback):
         self.agent: Agent | None = None
         self._spaces: tuple[Any, Any] | None = None
         self._loaded: dict[str, Any] | None = None
-        self._demonstrations: list[tuple[Any, Any, Any]] = []
+        self._demonstrations: list[list[Demonstration]] = []  # by call, until there is an agent
 
     def _agents(self) -> list[Agent]:
         assert self.agent is not None
@@ -154,15 +163,21 @@ class SelfImitationCallback(MixingCallback):
                 self._loaded = None
         self.agent.policy = model.policy
         while self._demonstrations:
-            self.add_demonstration(*self._demonstrations.pop(0))
+            self.add_demonstrations(self._demonstrations.pop(0))
 
-    def add_demonstration(self, observations: Any, actions: Any, rewards: Any) -> None:
-        """See ``SIPPO.add_demonstration``. Before the first ``learn``, it is checked when that starts."""
+    def add_demonstrations(self, episodes: Iterable[Any]) -> None:
+        """See ``SIPPO.add_demonstrations``. Before the first ``learn``, they meet the spaces only when that starts."""
         if self.agent is None or self._spaces is None:
-            self._demonstrations.append((observations, actions, rewards))
+            self._demonstrations.append(copied(episodes, sum(size_of(each) for call in self._demonstrations for each in call)))
         else:
-            max_bytes = self.agent.bytes_per_episode(self.model.n_envs)
-            self.agent.best.add_demonstration(as_episode(observations, actions, rewards, *self._spaces, max_bytes))
+            checked = fitted(copied(episodes, self.agent.demonstrations.n_bytes), *self._spaces)
+            self.agent.demonstrations.add(checked, self.agent.bytes_per_episode(self.model.n_envs))
+
+    def add_demonstration(self, observations: Any, actions: Any, rewards: Any = None, action_masks: Any = None) -> None:
+        """See ``SIPPO.add_demonstration``."""
+        self.add_demonstrations(
+            [{"observations": observations, "actions": actions, "rewards": rewards, "action_masks": action_masks}]
+        )
 
     @property
     def best_episodes(self) -> list[Episode]:

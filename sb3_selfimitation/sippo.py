@@ -2,7 +2,7 @@
 
 import inspect
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import deepcopy
 from typing import Any, ClassVar, TypeVar
 
@@ -31,7 +31,7 @@ from sb3_selfimitation.experience.episodes import Episode
 from sb3_selfimitation.experience.normalization import Normalization
 from sb3_selfimitation.experience.rollout import Rollout
 from sb3_selfimitation.imitation.cloning import clone_best_episodes
-from sb3_selfimitation.imitation.demonstrations import as_episode
+from sb3_selfimitation.imitation.reading import copied, fitted
 from sb3_selfimitation.saving.algorithm import SafeSaving
 from sb3_selfimitation.saving.files import Location, atomic_write
 
@@ -270,19 +270,27 @@ class SIPPO(SafeSaving, PPO):
             self.logger.record(f"train/{name}", value)
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
 
-    def add_demonstration(self, observations: Any, actions: Any, rewards: Any, action_masks: Any = None) -> None:
-        """Put an episode among the best ones. It stays until ``n_best_episodes`` others are at least as good.
+    def add_demonstrations(self, episodes: Iterable[Any]) -> None:
+        """Keep these episodes. ``learn`` clones them, and holds the policy to them until its returns no longer need that.
+
+        :param episodes: A Minari dataset, or dicts with the arrays of ``add_demonstration``. If one is bad, none is added.
+        """
+        members = getattr(self, "agents", [self])
+        checked = fitted(copied(episodes, members[0]._agent.demonstrations.n_bytes), self.observation_space, self.action_space)
+        for member in members:
+            member._agent.demonstrations.add(checked, member._agent.bytes_per_episode(member.n_envs))
+
+    def add_demonstration(self, observations: Any, actions: Any, rewards: Any = None, action_masks: Any = None) -> None:
+        """Add one episode. With rewards it is also among the best ones, until ``n_best_episodes`` others are as good.
 
         :param observations: One per step, not normalised. One more, after the last step, is ignored.
         :param actions: As they were passed to the env
         :param rewards: As the env paid them
         :param action_masks: For MaskableSIPPO, the env's mask before each step. Without them every action counts as legal.
         """
-        max_bytes = self._agent.bytes_per_episode(self.n_envs)
-        episode = as_episode(
-            observations, actions, rewards, self.observation_space, self.action_space, max_bytes, action_masks
+        self.add_demonstrations(
+            [{"observations": observations, "actions": actions, "rewards": rewards, "action_masks": action_masks}]
         )
-        self._agent.best.add_demonstration(episode)
 
     @property
     def best_episodes(self) -> list[Episode]:

@@ -32,6 +32,7 @@ from sb3_selfimitation.experience.normalization import Normalization
 from sb3_selfimitation.experience.rollout import Rollout
 from sb3_selfimitation.functional.svgd import js_kernel, rbf_kernel
 from sb3_selfimitation.saving.files import Location
+from sb3_selfimitation.saving.state import FRESH
 from sb3_selfimitation.sippo import SIPPO
 
 SelfEnsemble = TypeVar("SelfEnsemble", bound="SVGDEnsemble")
@@ -300,7 +301,7 @@ class SVGDEnsemble(SIPPO):
 
     def _mirror_other_ranks(self) -> None:
         """So that rank 0 can evaluate and save all agents at any step, without asking the others."""
-        own = [(agent.get_parameters(), agent._extra_state()) for agent in self._local_agents()]
+        own = [(agent.get_parameters(), agent._extra_state() | {"demonstrations": FRESH}) for agent in self._local_agents()]
         everyone = [state for of_rank in self._exchange.collect(own) for state in of_rank]
         for agent, (parameters, state) in zip(self.agents, everyone, strict=True):
             if agent not in self._local_agents():
@@ -308,11 +309,6 @@ class SVGDEnsemble(SIPPO):
                 agent._load_extra_state(state)
         self.logger.record("ensemble/bytes_sent", self._exchange.bytes_sent)
         self._exchange.bytes_sent = 0
-
-    def add_demonstration(self, observations: Any, actions: Any, rewards: Any, action_masks: Any = None) -> None:
-        """Give the episode to every agent. See ``SIPPO.add_demonstration``."""
-        for agent in self.agents:
-            agent.add_demonstration(observations, actions, rewards, action_masks)
 
     @property
     def best_episodes(self) -> list[Episode]:

@@ -78,6 +78,19 @@ class Normalization:
         """Normalise by the current statistics."""
         return self._convert(observations, to_raw=False)
 
+    def learn_from(self, raw: Observations) -> None:
+        """Add these observations to the statistics, unless those are frozen."""
+        normalizer = self._normalizer
+        if normalizer is None or not normalizer.training:
+            return
+        by_key: dict[Any, Any] = normalizer.obs_rms if isinstance(normalizer.obs_rms, dict) else {None: normalizer.obs_rms}
+        for key, moments in by_key.items():
+            array, shape = raw if key is None else raw[key], moments.mean.shape
+            origins = self._in_policy_layout(np.arange(moments.mean.size).reshape(shape), key).ravel()
+            columns = np.empty(moments.mean.size, int)
+            columns[origins] = np.arange(len(origins))  # of stacked frames the last one stays, which is the newest
+            moments.update(array.reshape(len(array), -1)[:, columns].reshape(-1, *shape).astype(np.float64))
+
     def latest_raw(self, latest: Observations) -> Observations:
         """The raw form of the observations that the env has just returned: exact, where VecNormalize still has them."""
         if self._normalizer is None or self._outer:

@@ -1,69 +1,70 @@
-"""Check an episode that a user brings."""
+"""All the episodes that a user has brought."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
-from gymnasium import spaces
-from stable_baselines3.common.preprocessing import get_action_dim, get_obs_shape, maybe_transpose
 
 from sb3_selfimitation.experience.episodes import GrowingEpisode
-from sb3_selfimitation.functional.masks import MaskLayout
-from sb3_selfimitation.functional.observations import Observations
+from sb3_selfimitation.functional.observations import Observations, map_obs, take
+from sb3_selfimitation.imitation.best_episodes import BestEpisodes
+from sb3_selfimitation.imitation.reading import Demonstration, size_of
+from sb3_selfimitation.saving.state import Stateful
 
 
-def _rows(name: str, values: Any, n_steps: int, shape: tuple[int, ...], space: spaces.Space) -> np.ndarray:
-    array = np.asarray(values)
-    if array.shape[1:] != shape and array.shape[1:] != space.shape:
-        raise ValueError(f"Each row of `{name}` must have shape {space.shape}, not {array.shape[1:]}")
-    if len(array) != n_steps:
-        raise ValueError(f"`{name}` must have one row for each of the {n_steps} rewards, not {len(array)}")
-    if not np.isfinite(array).all():
-        raise ValueError(f"`{name}` must be finite")
-    if not isinstance(space, spaces.Box) and not all(
-        space.contains(row.reshape(space.shape).astype(space.dtype)) for row in array
-    ):
-        raise ValueError(f"`{name}` must lie in {space}")
-    return array.reshape(n_steps, *shape)
+class Selection:
+    """Some demonstrations, of which every step is sampled equally often."""
+
+    def __init__(self, episodes: Sequence[Demonstration]):
+        self._episodes = episodes
+        self._starts = np.cumsum([0, *(len(episode["actions"]) for episode in episodes)])
+        self._mask_width = max((each["action_masks"].shape[1] for each in episodes if "action_masks" in each), default=0)
+        self.n_steps = int(self._starts[-1])
+
+    def sample(self, n_samples: int, rng: np.random.Generator) -> tuple[Observations, np.ndarray, np.ndarray | None]:
+        """Raw observations, actions and any masks, grouped by episode. Where an episode has no masks, all is legal."""
+        drawn = np.sort(rng.integers(self.n_steps, size=n_samples))
+        cuts = drawn.searchsorted(self._starts)
+        observations, actions, masks = [], [], np.ones((n_samples, self._mask_width), bool)
+        for index in np.flatnonzero(np.diff(cuts)):
+            episode, rows = self._episodes[index], slice(cuts[index], cuts[index + 1])
+            steps = drawn[rows] - self._starts[index]
+            observations.append(take(episode["observations"], steps))
+            actions.append(episode["actions"][steps])
+            if "action_masks" in episode:
+                masks[rows] = episode["action_masks"][steps]
+        joined = map_obs(lambda *parts: np.concatenate(parts), *observations)
+        return joined, np.concatenate(actions), masks if self._mask_width else None
 
 
-def _observations(name: str, values: Any, n_steps: int, space: spaces.Space) -> Observations:
-    if isinstance(space, spaces.Dict):
-        if not isinstance(values, dict):  # a list with one dict per step
-            values = {key: [step[key] for step in values] for key in values[0]}
-        if values.keys() != space.spaces.keys():
-            raise ValueError(f"`{name}` must have the keys {list(space)}, not {list(values)}")
-        return {key: _observations(f"{name}[{key!r}]", values[key], n_steps, part) for key, part in space.items()}
-    array = maybe_transpose(np.asarray(values), space)
-    shape: Any = get_obs_shape(space)
-    return _rows(name, array[:-1] if len(array) == n_steps + 1 else array, n_steps, shape, space).astype(space.dtype)
+class Demonstrations(Stateful):
+    """They never change or leave, so the agents of an ensemble share the arrays.
 
+    :param best: Where those with rewards also compete
+    """
 
-def _masks(masks: Any, actions: np.ndarray, space: spaces.Space) -> np.ndarray:
-    layout = MaskLayout(space)
-    masks = layout.checked(masks[:-1] if len(masks) == len(actions) + 1 else masks, "step", len(actions))
-    if not (legal := layout.allows(masks, actions)).all():
-        raise ValueError(f"`action_masks` forbids the action of step {legal.argmin()}")
-    return masks
+    saved = ("episodes", "n_bytes")
 
+    def __init__(self, best: BestEpisodes):
+        self._best = best
+        self.episodes: tuple[Demonstration, ...] = ()
+        self.n_bytes = 0
 
-def as_episode(
-    observations: Any,
-    actions: Any,
-    rewards: Any,
-    observation_space: spaces.Space,
-    action_space: spaces.Space,
-    max_bytes: int,
-    action_masks: Any = None,
-) -> GrowingEpisode:
-    """See ``SIPPO.add_demonstration``."""
-    rewards = np.asarray(rewards, np.float64)
-    if rewards.ndim != 1 or not len(rewards) or not np.isfinite(rewards).all():
-        raise ValueError("`rewards` must hold one finite number for each step, and at least one step")
-    actions = _rows("actions", actions, len(rewards), (get_action_dim(action_space),), action_space)
-    if isinstance(action_space, spaces.Box):
-        actions = np.clip(actions, action_space.low.ravel(), action_space.high.ravel())
-    episode = GrowingEpisode(max_bytes)
-    observations = _observations("observations", observations, len(rewards), observation_space)
-    masks = [] if action_masks is None else [_masks(action_masks, actions, action_space)]
-    episode.extend(observations, actions.astype(action_space.dtype), rewards, *masks)
-    return episode
+    def add(self, episodes: Sequence[Demonstration], bytes_per_best_episode: int) -> None:
+        self.episodes += tuple(episodes)
+        self.n_bytes += sum(map(size_of, episodes))
+        rewarded = sorted((each for each in episodes if "rewards" in each), key=lambda each: each["total_reward"])
+        for episode in rewarded[-self._best.capacity :]:
+            entry = GrowingEpisode(bytes_per_best_episode)
+            entry.extend(
+                *(episode[name] for name in ("observations", "actions", "rewards", "action_masks") if name in episode)
+            )
+            entry.total_reward, entry.length = episode["total_reward"], episode["length"]
+            entry.stride *= episode["stride"]
+            self._best.add_demonstration(entry)
+
+    def returns(self) -> np.ndarray:
+        """NaN where an episode has no rewards."""
+        return np.array([episode.get("total_reward", np.nan) for episode in self.episodes])
+
+    def select(self, indices: Sequence[int] | np.ndarray) -> Selection:
+        return Selection([self.episodes[index] for index in indices])

@@ -39,7 +39,7 @@ def _agent_from_1(old: State, action_rng: Any) -> State:
         },
         "imitation": {"discriminator": old["discriminator"]},
         "novelty": {"uncounted": old["novelty"]["archive"]} | _fresh("cells", "table", "n_steps", "next_fit", "known_share"),
-        **_fresh("furthest", "signal", "randomness"),
+        **_fresh("furthest", "signal", "randomness", "demonstrations", "tutor"),
     }
 
 
@@ -50,7 +50,9 @@ def _from_1(kind: str, old: State) -> State:
         diversity = old["diversity"] | {"novelty": _without(old["diversity"]["novelty"], "rng")}
         return {"agents": [_from_1("SIPPO", agent) for agent in old["agents"]], "diversity": diversity}
     if kind == "SelfImitationCallback":
-        return _without(old, "learner") | {"agent": old["learner"] and _agent_from_1(old["learner"], FRESH)}
+        waiting = [[dict(zip(("observations", "actions", "rewards"), each, strict=True))] for each in old["demonstrations"]]
+        agent = old["learner"] and _agent_from_1(old["learner"], FRESH)
+        return _without(old, "learner") | {"agent": agent, "demonstrations": waiting}
     return old
 
 

@@ -70,5 +70,5 @@ def _restore(owner: Stateful | dict, state: Mapping[str, Any]) -> None:
             entry.bit_generator.state = state[name]
         elif isinstance(entry, np.ndarray) and name not in getattr(owner, "growing", ()):
             entry[...] = state[name]  # in place: layers are views of their network's parameters
-        else:
-            setattr(owner, name, deepcopy(state[name]))
+        else:  # what a tuple holds never changes, so its owners may share it
+            setattr(owner, name, state[name] if isinstance(entry, tuple) else deepcopy(state[name]))
