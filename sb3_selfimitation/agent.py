@@ -21,8 +21,10 @@ from sb3_selfimitation.exploration.randomness import Randomness
 from sb3_selfimitation.exploration.signal import Signal
 from sb3_selfimitation.exploration.visits import RARE, Visits
 from sb3_selfimitation.functional.observations import map_obs, take
+from sb3_selfimitation.imitation.behaviour_cloning import can_clone
 from sb3_selfimitation.imitation.cloning import Lesson
 from sb3_selfimitation.imitation.demonstrations import Demonstrations
+from sb3_selfimitation.imitation.examples import Examples
 from sb3_selfimitation.imitation.furthest import FurthestEpisodes
 from sb3_selfimitation.imitation.tutor import Tutor
 from sb3_selfimitation.plan import Evidence, Plan
@@ -76,12 +78,13 @@ class Agent(Stateful):
         self.best = self._recipe.episodes(options["n_best_episodes"])
         self.demonstrations = Demonstrations(self.best)
         self.tutor = Tutor(self.demonstrations, self.best, self.rng)
+        self.examples = Examples(self.best, self.demonstrations, can_clone(policy))
         self.state_moments = Moments(n_states, memory=500_000)
         self.credit = Redistribution(self.encoder, self.rng)
         self.signal, self.visits, self.furthest = Signal(), Visits(n_states), FurthestEpisodes(options["n_best_episodes"])
         self.randomness = Randomness(policy.action_space)
         self.sources: dict[str, RewardSource] = {
-            "imitation": self._recipe.imitation(self.best, self.encoder, self.state_moments, self.rng),
+            "imitation": self._recipe.imitation(self.examples, self.encoder, self.state_moments, self.rng),
             "novelty": self.visits,
         }
         self.adapter = RolloutAdapter(self.credit, self.sources, self.state_moments, self.rng, rescale)
@@ -179,6 +182,7 @@ class Agent(Stateful):
             novelty_agreement=self.adapter.streams["novelty"].agreement,
             drought=max(self.signal.drought, self.signal.since_gain),
             randomness=self.randomness.share,
+            uncloned_lead=self.examples.lead() if len(self.examples.unbeaten()) else None,
         )
         if not weights.any():
             return run

@@ -24,6 +24,8 @@ class Evidence:
     :param untested_share: The share of them that are demonstrations, or were paid where few others have been
     :param agreement: The correlation of imitation's advantage with the env's, over the last rollouts
     :param furthest_lead: How far the most novel episodes are ahead in novelty, in spreads
+    :param uncloned_lead: How far demonstrations that only the discriminator can teach are known to be ahead, in standard
+        errors. None if there are none.
     """
 
     imitation_coef: float = 0.0
@@ -46,6 +48,7 @@ class Evidence:
     drought: float = 0.0
     randomness: float = 1.0
     demonstrated_share: float = 0.0
+    uncloned_lead: float | None = None
 
 
 @dataclass(frozen=True)
@@ -89,6 +92,9 @@ def default_plan(run: Evidence) -> Plan:
     unmatched = _ramp(run.matched_share, 0.3, 0.1) * (run.n_worth_imitating > 0)
     if need := run.imitation_coef * unmatched * max(_ramp(run.latest_lead, 1.0, 2.5), 1 - run.credit_quality):
         weights["imitation"] = need * max(run.demonstrated_share, spare * max(untested, _ramp(run.agreement, 0.0, 0.05)))
+    if run.imitation_coef and run.uncloned_lead is not None:
+        support = max(_ramp(run.uncloned_lead, 1.0, 3.0), _blankness(run), _ramp(run.agreement, 0.0, 0.05))
+        weights["imitation"] = max(weights.get("imitation", 0.0), run.imitation_coef * support)
     if urge or (run.explore is not False and _blankness(run) and run.has_frontier and run.informed):
         weights["novelty"] = 0.6 * urge * (spare if 0 else 1)
 

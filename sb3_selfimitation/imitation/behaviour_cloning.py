@@ -42,14 +42,15 @@ def can_clone(policy: BasePolicy) -> bool:
 def is_untrained(policy: Any) -> bool:
     """Whether the actor's last layer is still within the bounds of its initial values."""
     bound = 0.01 if policy.ortho_init else policy.mlp_extractor.latent_dim_pi**-0.5
-    return all(weights.abs().max() <= bound for weights in policy.action_net.parameters())
+    return all(weights.requires_grad and weights.abs().max() <= bound for weights in policy.action_net.parameters())
 
 
 @contextmanager
 def _own_optimizer(policy: Any, learning_rate: float) -> Iterator[None]:
     """The algorithm's is tuned to gradients of another size, which these would throw off for thousands of steps."""
     usual, was_training = policy.optimizer, policy.training
-    policy.optimizer = th.optim.Adam([weights for group in usual.param_groups for weights in group["params"]], learning_rate)
+    trained = [weights for group in usual.param_groups for weights in group["params"]]
+    policy.optimizer = th.optim.Adam(trained, learning_rate, eps=1e-5)
     policy.set_training_mode(True)
     try:
         yield

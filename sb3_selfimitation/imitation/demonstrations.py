@@ -1,14 +1,32 @@
 """All the episodes that a user has brought."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 
 from sb3_selfimitation.experience.episodes import GrowingEpisode
 from sb3_selfimitation.functional.observations import Observations, map_obs, take
 from sb3_selfimitation.imitation.best_episodes import BestEpisodes
-from sb3_selfimitation.imitation.reading import Demonstration, size_of
+from sb3_selfimitation.imitation.reading import Demonstration, read_one, size_of
 from sb3_selfimitation.saving.state import Stateful
+
+
+def _thinned(episode: Demonstration, max_bytes: int) -> GrowingEpisode:
+    entry = GrowingEpisode(max_bytes)
+    entry.extend(*(episode[name] for name in ("observations", "actions", "rewards", "action_masks") if name in episode))
+    entry.total_reward, entry.length = episode["total_reward"], episode["length"]
+    entry.stride *= episode["stride"]
+    return entry
+
+
+def as_episode(
+    observations: Any, actions: Any, rewards: Any, observation_space: spaces.Space, action_space: spaces.Space, max_bytes: int
+) -> GrowingEpisode:
+    """One episode with its rewards, checked as a demonstration is."""
+    given = {"observations": observations, "actions": actions, "rewards": np.asarray(rewards)}
+    return _thinned(read_one(given, observation_space, action_space), max_bytes)
 
 
 class Selection:
@@ -54,13 +72,7 @@ class Demonstrations(Stateful):
         self.n_bytes += sum(map(size_of, episodes))
         rewarded = sorted((each for each in episodes if "rewards" in each), key=lambda each: each["total_reward"])
         for episode in rewarded[-self._best.capacity :]:
-            entry = GrowingEpisode(bytes_per_best_episode)
-            entry.extend(
-                *(episode[name] for name in ("observations", "actions", "rewards", "action_masks") if name in episode)
-            )
-            entry.total_reward, entry.length = episode["total_reward"], episode["length"]
-            entry.stride *= episode["stride"]
-            self._best.add_demonstration(entry)
+            self._best.add_demonstration(_thinned(episode, bytes_per_best_episode))
 
     def returns(self) -> np.ndarray:
         """NaN where an episode has no rewards."""

@@ -10,7 +10,7 @@ from sb3_selfimitation.experience.features import Encoder
 from sb3_selfimitation.experience.moments import Moments
 from sb3_selfimitation.experience.steps import RewardSource, Steps
 from sb3_selfimitation.functional.logits import sigmoid, softplus
-from sb3_selfimitation.imitation.best_episodes import BestEpisodes
+from sb3_selfimitation.imitation.examples import Examples
 from sb3_selfimitation.saving.state import Stateful
 
 
@@ -58,7 +58,7 @@ class Imitation(RewardSource):
     training: ClassVar[Mapping[str, Any]] = {}
     reward_of_logits = staticmethod(sigmoid)
 
-    def __init__(self, best: BestEpisodes, encoder: Encoder, state_moments: Moments, rng: np.random.Generator):
+    def __init__(self, best: Examples, encoder: Encoder, state_moments: Moments, rng: np.random.Generator):
         self._best, self._encoder, self._state_moments, self._rng = best, encoder, state_moments, rng
         self.discriminator = Discriminator(encoder.n_state_features + encoder.n_action_features, rng, **self.training)
 

@@ -171,15 +171,24 @@ def _masks(masks: np.ndarray, actions: np.ndarray, space: spaces.Space) -> np.nd
     return masks
 
 
+def _fit(episode: Demonstration, observation_space: spaces.Space, action_space: spaces.Space) -> Demonstration:
+    episode["observations"] = _fitted_observations("observations", episode["observations"], observation_space)
+    actions = _rows("actions", episode["actions"], (get_action_dim(action_space),), action_space)
+    if isinstance(action_space, spaces.Box):
+        actions = np.clip(actions, action_space.low.ravel(), action_space.high.ravel()).astype(actions.dtype)
+    if "action_masks" in episode:
+        episode["action_masks"] = _masks(episode["action_masks"], actions, action_space)
+    return episode | {"actions": actions}
+
+
 def fitted(copies: list[Demonstration], observation_space: spaces.Space, action_space: spaces.Space) -> list[Demonstration]:
     """What ``copied`` returned, checked against the spaces and shaped as in a rollout buffer."""
     for index, episode in enumerate(copies):
         with _naming(index):
-            episode["observations"] = _fitted_observations("observations", episode["observations"], observation_space)
-            actions = _rows("actions", episode["actions"], (get_action_dim(action_space),), action_space)
-            if isinstance(action_space, spaces.Box):
-                actions = np.clip(actions, action_space.low.ravel(), action_space.high.ravel()).astype(actions.dtype)
-            episode["actions"] = actions
-            if "action_masks" in episode:
-                episode["action_masks"] = _masks(episode["action_masks"], actions, action_space)
+            copies[index] = _fit(episode, observation_space, action_space)
     return copies
+
+
+def read_one(episode: Any, observation_space: spaces.Space, action_space: spaces.Space) -> Demonstration:
+    """With the same checks, but no memory limit."""
+    return _fit(_copy(_fields(episode)), observation_space, action_space)

@@ -16,20 +16,20 @@ from sb3_selfimitation.saving.state import Stateful
 
 _FEW, _ENOUGH = 5, 20  # episodes: for a verdict that is plain, and for any
 _ROUND_EPISODES, _ROUND_STEPS = 10, 2048  # the pull changes once both have passed
-_WEAKEST_PULL, _RENEWED_PULL = 1 / 128, 1 / 16
+_WEAKEST_PULL, _RENEWED_PULL = 1 / 64, 1 / 16
 _STEPS_PER_BATCH, _STEPS_PER_NUDGE = 32, 256  # of the env
 _SAMPLES_FOR_STATISTICS = (8, 2048)
 
 
 def standing(returns: Sequence[float], reference: Sequence[float]) -> float:
     """How far the mean of ``returns`` is above that of ``reference``, in standard errors."""
-    gap, size = np.mean(returns) - np.mean(reference), abs(np.mean(reference))
+    gap, size = np.mean(returns) - np.mean(reference), abs(np.mean(returns)) + abs(np.mean(reference))
     error = np.sqrt(np.var(returns) / len(returns) + np.var(reference) / len(reference))
     return float(gap / max(error, 1e-6 * size, 1e-300))
 
 
 def next_pull(pull: float, returns: Sequence[float], clone_returns: Sequence[float], shown_returns: Sequence[float]) -> float:
-    """It halves while the policy does as well as the clone did, and comes back when it does worse.
+    """It halves while the policy does as well as the clone did, falls faster if it does better, and rises if worse.
 
     :param shown_returns: Those of the demonstrations that have rewards
     """
@@ -39,7 +39,7 @@ def next_pull(pull: float, returns: Sequence[float], clone_returns: Sequence[flo
     matched = len(shown_returns) and standing(returns, shown_returns) > -1.5
     if min(returns) == max(returns) and against_clone <= 0 and not matched:  # as before a first success
         return pull
-    return pull / 2 * (pull > _WEAKEST_PULL)
+    return pull / (4 if against_clone > 1.5 else 2) * (pull > _WEAKEST_PULL)
 
 
 class Tutor(Stateful):
@@ -56,7 +56,10 @@ class Tutor(Stateful):
 
     def __init__(self, demonstrations: Demonstrations, best: BestEpisodes, rng: np.random.Generator):
         self._demonstrations, self._best, self._rng = demonstrations, best, rng
-        self.active = False
+        self.active, self._policy = False, None
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
         self.n_considered, self.pull = 0, 0.0
         self.taught: list[int] = []  # the demonstrations that pull
         self.clone_returns: list[float] = []
@@ -82,6 +85,9 @@ class Tutor(Stateful):
         """
         if not (self._demonstrations.episodes and can_clone(policy)):
             return
+        if policy is not self._policy and is_untrained(policy):  # a callback may move on to another model
+            self._start_afresh()
+        self._policy = policy
         normalization, n_envs = Normalization(model.get_env()), model.n_envs // n_agents
         self.active = allowed and model.lr_schedule(1.0) > 0
         if self.active:

@@ -15,6 +15,7 @@ from sb3_selfimitation.experience.rollout import Rollout
 from sb3_selfimitation.exploration.novelty import ARCHIVE_SIZE, Novelty
 from sb3_selfimitation.functional.logits import sigmoid
 from sb3_selfimitation.imitation.cloning import clone_best_episodes
+from sb3_selfimitation.imitation.demonstrations import as_episode
 from sb3_selfimitation.imitation.discriminator import Discriminator
 
 
@@ -34,7 +35,8 @@ def test_a_demonstration_solves_a_task_that_ppo_cannot():
 def test_cloning_moves_the_actions_and_keeps_their_noise(use_sde):
     model = SIPPO("MlpPolicy", Drift(reward=lambda *_: 0.0), use_sde=use_sde, n_steps=256, seed=0)
     states = np.random.default_rng(0).normal(size=(50, 3))
-    model.add_demonstration(states, np.full((50, *model.action_space.shape), 0.8), np.ones(50))
+    spaces_ = model.observation_space, model.action_space
+    model._agent.best.add_demonstration(as_episode(states, np.full((50, 2), 0.8), np.ones(50), *spaces_, 1 << 20))
     model.learn(256)
     noise, before = model.policy.log_std.tolist(), model.predict(states, deterministic=True)[0].mean()
     clone_best_episodes(model._networks(), [model._agent.lesson()], Normalization(model.env), Settings(10, 64, 0.2, 0.5), 256)
@@ -43,7 +45,8 @@ def test_cloning_moves_the_actions_and_keeps_their_noise(use_sde):
 
 
 @pytest.mark.parametrize(("algorithm", "kwargs"), [(PPO, {"n_steps": 64, "n_epochs": 4}), (A2C, {})])
-def test_the_discriminator_alone_teaches_a_stock_algorithm(algorithm, kwargs):
+def test_the_discriminator_alone_teaches_a_stock_algorithm(algorithm, kwargs, monkeypatch):
+    monkeypatch.setattr("sb3_selfimitation.imitation.tutor.can_clone", lambda _: False)
     callback = SelfImitationCallback(imitation_coef=0.8)
     demonstrate(callback, Lock(8))
     model = algorithm("MlpPolicy", make_vec_env(lambda: Lock(8), 8), seed=0, **kwargs).learn(20_000, callback)
