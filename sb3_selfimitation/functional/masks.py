@@ -17,6 +17,7 @@ class MaskLayout:
         else:
             raise ValueError(f"Action masks need Discrete, MultiDiscrete or MultiBinary actions, not {space}")
         self._space, self._starts, self.width = space, counts.cumsum() - counts, int(counts.sum())
+        self.counts = counts
 
     def checked(self, masks: Any, row_name: str, n_rows: int | None = None) -> np.ndarray:
         """``(rows, width)`` booleans, which leave each row a legal action.

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch as th
+from gymnasium import spaces
 from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
 from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
 
@@ -16,14 +17,15 @@ from sb3_selfimitation.engine.stock import can_stack
 from sb3_selfimitation.engine.update import Batch, Settings, update
 from sb3_selfimitation.experience.normalization import Normalization
 from sb3_selfimitation.experience.recorder import is_recurrent
+from sb3_selfimitation.functional.masks import MaskLayout
 from sb3_selfimitation.imitation.demonstrations import Selection
 
 LEARNING_RATE = 1e-3
 BATCH_SIZE = 128
 _BATCHES_AT_ONCE = 32
 _N_EPOCHS, _LEAST_BATCHES, _MOST_BATCHES = 30, 200, 10_000
-# A close fit leaves no noise to improve with. So an action that was never shown keeps a probability near exp(-1 / this),
-_ENTROPY_COEF = 0.15
+# A close fit leaves no noise to improve with. So some discrete actions are drawn at random, too few to spoil most episodes,
+_SLIPS_PER_EPISODE, _MOST_SLIPS = 0.5, 0.1
 _LOG_STD_DROP = 1.0  # and a Gaussian's log_std ends at most this far below its initial value.
 _SQUASHED_LIMIT = 0.99  # a tanh never reaches the bounds
 
@@ -59,21 +61,33 @@ def _own_optimizer(policy: Any, learning_rate: float) -> Iterator[None]:
         policy.set_training_mode(was_training)
 
 
+def _targets(policy: Any, actions: np.ndarray, masks: np.ndarray | None, slip: float, rng: np.random.Generator) -> np.ndarray:
+    """The actions as the policy's distribution has them. A share ``slip`` of discrete ones is replaced."""
+    space = policy.action_space
+    if isinstance(space, spaces.Box):
+        scaled = (
+            policy.scale_action(actions.reshape(-1, *space.shape)).reshape(actions.shape) if policy.squash_output else None
+        )
+        return actions if scaled is None else scaled.clip(-_SQUASHED_LIMIT, _SQUASHED_LIMIT)
+    layout = MaskLayout(space)
+    others = rng.integers(layout.counts, size=actions.shape)
+    slips = (rng.random(len(actions)) < slip) & (masks is None or layout.allows(masks, others))
+    return np.where(slips[:, None], others, actions)
+
+
 def _descend(
     policy: Any, shown: Selection, normalization: Normalization, rng: np.random.Generator, n_batches: int, learning_rate: float
 ) -> None:
     batch_size = min(BATCH_SIZE, shown.n_steps)
-    settings = Settings(1, batch_size, 1.0, np.inf, ent_coef=0.0 if hasattr(policy, "log_std") else _ENTROPY_COEF)
+    settings = Settings(1, batch_size, 1.0, np.inf)
     with _own_optimizer(policy, learning_rate):
         networks = StackedNetworks([policy]) if can_stack(policy) else GeneralNetworks([policy])
         for done in range(0, n_batches, _BATCHES_AT_ONCE):
             n_samples = batch_size * min(_BATCHES_AT_ONCE, n_batches - done)
             observations, actions, masks = shown.sample(n_samples, rng)
-            if policy.squash_output:
-                scaled = policy.scale_action(actions.reshape(-1, *policy.action_space.shape)).reshape(actions.shape)
-                actions = scaled.clip(-_SQUASHED_LIMIT, _SQUASHED_LIMIT)
             rows, zeros = np.arange(n_samples)[None], np.zeros(n_samples, np.float32)
             legal = masks if isinstance(policy, MaskableActorCriticPolicy) else None
+            actions = _targets(policy, actions, legal, min(_MOST_SLIPS, _SLIPS_PER_EPISODE / shown.mean_length), rng)
             batch = _Likelihood(rows, normalization.to_policy(observations), actions, zeros, zeros, zeros + 1, zeros, legal)
             update(networks, batch, settings, rng.permutation)
 

@@ -37,13 +37,14 @@ class Selection:
         self._starts = np.cumsum([0, *(len(episode["actions"]) for episode in episodes)])
         self._mask_width = max((each["action_masks"].shape[1] for each in episodes if "action_masks" in each), default=0)
         self.n_steps = int(self._starts[-1])
+        self.mean_length = self.n_steps / len(episodes)
 
     def sample(self, n_samples: int, rng: np.random.Generator) -> tuple[Observations, np.ndarray, np.ndarray | None]:
         """Raw observations, actions and any masks, grouped by episode. Where an episode has no masks, all is legal."""
         drawn = np.sort(rng.integers(self.n_steps, size=n_samples))
         cuts = drawn.searchsorted(self._starts)
         observations, actions, masks = [], [], np.ones((n_samples, self._mask_width), bool)
-        for index in np.flatnonzero(np.diff(cuts)):
+        for index in np.flatnonzero(np.diff(cuts)).tolist():
             episode, rows = self._episodes[index], slice(cuts[index], cuts[index + 1])
             steps = drawn[rows] - self._starts[index]
             observations.append(take(episode["observations"], steps))

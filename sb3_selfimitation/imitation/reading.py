@@ -134,7 +134,7 @@ def copied(episodes: Iterable[Any], used_bytes: int) -> list[Demonstration]:
     return copies
 
 
-def _lies_in(array: np.ndarray, space: spaces.Space) -> np.ndarray:
+def _lies_in(array: np.ndarray, space: spaces.Space) -> np.ndarray | np.bool_:
     """By element. A Box's bounds are left out, since envs overstep them, but its type must hold the value."""
     if isinstance(space, spaces.Box):
         with np.errstate(invalid="ignore"):

@@ -34,7 +34,7 @@ def next_pull(pull: float, returns: Sequence[float], clone_returns: Sequence[flo
     :param shown_returns: Those of the demonstrations that have rewards
     """
     against_clone = standing(returns, clone_returns)
-    if against_clone < -1.5:
+    if against_clone < -2:
         return min(1.0, max(4 * pull, _RENEWED_PULL))
     matched = len(shown_returns) and standing(returns, shown_returns) > -1.5
     if min(returns) == max(returns) and against_clone <= 0 and not matched:  # as before a first success

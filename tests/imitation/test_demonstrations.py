@@ -123,10 +123,10 @@ def test_continuous_actions_are_cloned_and_keep_some_noise(kwargs):
 
 @pytest.mark.parametrize("rewards", [True, False])
 def test_mediocre_demonstrations_are_beaten(rewards):
-    model = sides(n_epochs=10, learning_rate=1e-3)
+    model = sides(n_epochs=10)
     model.add_demonstrations(shown(0.7, rewards))
     assert accuracy(model.learn(512)) < 0.8
-    assert accuracy(model.learn(18_000, log_interval=None)) > 0.9
+    assert accuracy(model.learn(20_000, log_interval=None)) > 0.9
     assert logged(model, "demonstration_pull") == 0
 
 
