@@ -214,6 +214,11 @@ class Agent(Stateful):
         self.best.add(played, self.adapter.env.credit_quality, rollout.dones.size)
         return np.concatenate(rewards) if rewards and self.credit.mode else None
 
+    def observe(self, rollout: Rollout) -> dict[str, float]:
+        """Store the episodes and learn what their steps earned, for an algorithm that has no advantages to mix."""
+        self._experience(rollout, model_rewards=True)
+        return self._metrics() | (self.credit.metrics() if self._options["redistribute"] else {})
+
     def process(self, rollout: Rollout, imitation_coef: float, hands_off: bool = False) -> tuple[Targets, dict[str, float]]:
         """Learn from a rollout, and return what to write into its buffer, and metrics.
 

@@ -1,5 +1,6 @@
-"""Self-imitation as a callback, for any on-policy SB3 algorithm."""
+"""Self-imitation as a callback, for any SB3 algorithm."""
 
+import sys
 from abc import abstractmethod
 from collections.abc import Iterable
 from copy import deepcopy
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.utils import FloatSchedule
@@ -15,11 +17,16 @@ from stable_baselines3.common.utils import FloatSchedule
 from sb3_selfimitation import arguments
 from sb3_selfimitation.adapters.rollout import has_own_advantages
 from sb3_selfimitation.agent import DEFAULT_IMITATION_COEF, RULES, Agent
+from sb3_selfimitation.credit.explain import NO_PAYOUT_YET, explain
+from sb3_selfimitation.credit.redistribution import Redistribution
 from sb3_selfimitation.engine.threads import blas_threads
 from sb3_selfimitation.experience.episodes import Episode
+from sb3_selfimitation.experience.features import Encoder, Layout
 from sb3_selfimitation.experience.recorder import Recorder
 from sb3_selfimitation.experience.rollout import Rollout
+from sb3_selfimitation.imitation.demonstrations import as_episode
 from sb3_selfimitation.imitation.reading import Demonstration, copied, fitted, size_of
+from sb3_selfimitation.off_policy import OffPolicyHooks
 from sb3_selfimitation.saving.files import Location, append_state, atomic_write, read_state
 
 
@@ -113,6 +120,8 @@ class MixingCallback(BaseCallback):
 class SelfImitationCallback(MixingCallback):
     """Adds self-imitation and return redistribution to PPO, A2C, TRPO, MaskablePPO or RecurrentPPO.
 
+    On SAC, TD3, DDPG, DQN, TQC, QRDQN or CrossQ it redistributes, and ``imitation_coef``, ``explore`` and ``recipe`` rest.
+
     :param imitation_coef: The weight of the imitation advantage, from 0 to 1; the environment's has the rest.
         It can be a schedule. It counts as 0 while no stored episode is better than the policy's recent mean.
     :param n_best_episodes: How many episodes to keep
@@ -133,6 +142,7 @@ class SelfImitationCallback(MixingCallback):
         self._options = arguments.check(locals(), RULES)
         self.imitation_coef = self._options["imitation_coef"]
         self.agent: Agent | None = None
+        self._off_policy = OffPolicyHooks(self._options["redistribute"])
         self._spaces: tuple[Any, Any] | None = None
         self._loaded: dict[str, Any] | None = None
         self._demonstrations: list[list[Demonstration]] = []  # by call, until there is an agent
@@ -146,10 +156,8 @@ class SelfImitationCallback(MixingCallback):
 
     def _init_callback(self) -> None:
         model = self.model
-        if not isinstance(model, OnPolicyAlgorithm):
-            raise ValueError(
-                f"SelfImitationCallback needs an on-policy algorithm such as PPO or A2C, not {type(model).__name__}"
-            )
+        if not isinstance(model, OnPolicyAlgorithm | OffPolicyAlgorithm):
+            raise ValueError(f"SelfImitationCallback needs an on-policy or off-policy algorithm, not {type(model).__name__}")
         if isinstance(getattr(model, "_mixing", None), MixingCallback):
             raise ValueError(f"{type(model).__name__} imitates by itself: give it the arguments, and leave out the callback")
         spaces = model.observation_space, model.action_space
@@ -164,6 +172,40 @@ class SelfImitationCallback(MixingCallback):
         self.agent.policy = model.policy
         while self._demonstrations:
             self.add_demonstrations(self._demonstrations.pop(0))
+
+    def _on_rollout_start(self) -> None:
+        if isinstance(self.model, OffPolicyAlgorithm):
+            self._innermost_env = self.training_env.unwrapped
+        else:
+            super()._on_rollout_start()
+
+    def _on_step(self) -> bool:
+        if not isinstance(self.model, OffPolicyAlgorithm):
+            return super()._on_step()
+        self._off_policy.on_step(self.model, *self._agents(), self._reset_mark())
+        return True
+
+    def _on_rollout_end(self) -> None:
+        if isinstance(self.model, OffPolicyAlgorithm):
+            self._off_policy.before_updates(self.model, *self._agents())
+        else:
+            super()._on_rollout_end()
+
+    def _on_training_end(self) -> None:
+        if isinstance(self.model, OffPolicyAlgorithm):
+            self._off_policy.on_training_end(self.model, *self._agents())
+
+    def credit(self, observations: Any, actions: Any, rewards: Any) -> np.ndarray:
+        """See ``SIPPO.credit``."""
+        if self._spaces is None:
+            raise ValueError(NO_PAYOUT_YET)
+        episode = as_episode(observations, actions, rewards, *self._spaces, sys.maxsize)
+        if self._loaded is None:
+            return explain(self._agents()[0].credit, self._agents()[0].encoder, episode)
+        encoder = Encoder(*self._spaces, Layout(*self._loaded["layout"]))  # an agent needs a policy, which comes with `learn`
+        credit = Redistribution(encoder, np.random.default_rng(0))
+        credit.load_state_dict(self._loaded["credit"])
+        return explain(credit, encoder, episode)
 
     def add_demonstrations(self, episodes: Iterable[Any]) -> None:
         """See ``SIPPO.add_demonstrations``. Before the first ``learn``, they meet the spaces only when that starts."""
@@ -193,6 +235,7 @@ class SelfImitationCallback(MixingCallback):
             "spaces": self._spaces,
             "agent": self._loaded if self.agent is None else self.agent.state_dict(),
             "demonstrations": self._demonstrations,
+            "redistribution_weight": self._off_policy.weight,
         }
         with atomic_write(path) as file:
             append_state(file, "SelfImitationCallback", state)
@@ -212,4 +255,5 @@ class SelfImitationCallback(MixingCallback):
             state["agent"],
             state["demonstrations"],
         )
+        callback._off_policy = OffPolicyHooks(callback._options["redistribute"], state.get("redistribution_weight", 0.0))
         return callback

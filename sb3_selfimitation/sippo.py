@@ -1,6 +1,7 @@
 """PPO with self-imitation and return redistribution."""
 
 import inspect
+import sys
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import deepcopy
@@ -19,6 +20,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_selfimitation import arguments
 from sb3_selfimitation.agent import DEFAULT_IMITATION_COEF, RULES, Agent, is_plain_ppo
 from sb3_selfimitation.callbacks import MixingCallback, current_value
+from sb3_selfimitation.credit.explain import explain
 from sb3_selfimitation.engine.collect import Collector
 from sb3_selfimitation.engine.finite import undone_unless_finite
 from sb3_selfimitation.engine.general import GeneralNetworks
@@ -31,6 +33,7 @@ from sb3_selfimitation.experience.episodes import Episode
 from sb3_selfimitation.experience.normalization import Normalization
 from sb3_selfimitation.experience.rollout import Rollout
 from sb3_selfimitation.imitation.cloning import clone_best_episodes
+from sb3_selfimitation.imitation.demonstrations import as_episode
 from sb3_selfimitation.imitation.reading import copied, fitted
 from sb3_selfimitation.saving.algorithm import SafeSaving
 from sb3_selfimitation.saving.files import Location, atomic_write
@@ -291,6 +294,14 @@ class SIPPO(SafeSaving, PPO):
         self.add_demonstrations(
             [{"observations": observations, "actions": actions, "rewards": rewards, "action_masks": action_masks}]
         )
+
+    def credit(self, observations: Any, actions: Any, rewards: Any) -> np.ndarray:
+        """What each step of one episode earned, by the reward model. It sums to the episode's return.
+
+        The arguments are those of ``add_demonstration``.
+        """
+        agent, spaces = self._agent, (self.observation_space, self.action_space)
+        return explain(agent.credit, agent.encoder, as_episode(observations, actions, rewards, *spaces, sys.maxsize))
 
     @property
     def best_episodes(self) -> list[Episode]:

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from sb3_contrib import TRPO, MaskablePPO, RecurrentPPO
-from stable_baselines3 import A2C, DQN, PPO
+from stable_baselines3 import A2C, PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 from tasks import FAST, Counter, Random, Watch, weights
 
-from sb3_selfimitation import SIPPO, SelfImitationCallback
+from sb3_selfimitation import CEM, SIPPO, SelfImitationCallback
 from sb3_selfimitation.functional.advantages import gae
 
 ALGORITHMS = {
@@ -84,7 +84,7 @@ def test_save_and_load():
         PPO("MlpPolicy", "CartPole-v1", **FAST).learn(32, loaded)
 
 
-@pytest.mark.parametrize(("algorithm", "message"), [(DQN, "on-policy"), (SIPPO, "imitates by itself")])
+@pytest.mark.parametrize(("algorithm", "message"), [(CEM, "on-policy or off-policy"), (SIPPO, "imitates by itself")])
 def test_wrong_algorithms_are_refused(algorithm, message):
     with pytest.raises(ValueError, match=message):
         algorithm("MlpPolicy", "CartPole-v1").learn(1, SelfImitationCallback())

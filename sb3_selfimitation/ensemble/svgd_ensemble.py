@@ -310,6 +310,10 @@ class SVGDEnsemble(SIPPO):
         self.logger.record("ensemble/bytes_sent", self._exchange.bytes_sent)
         self._exchange.bytes_sent = 0
 
+    def credit(self, observations: Any, actions: Any, rewards: Any) -> np.ndarray:
+        """That of the best agent. See ``SIPPO.credit``."""
+        return self.best_agent.credit(observations, actions, rewards)
+
     @property
     def best_episodes(self) -> list[Episode]:
         """Those of the best agent."""

@@ -1,10 +1,14 @@
-"""Learning curves, state densities and kernel matrices. Each function draws on the axes that it is given."""
+"""Learning curves, credit, state densities and kernel matrices. Each function draws on the axes that it is given."""
 
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
+
+from sb3_selfimitation.plots.credit import plot_credit
+
+__all__ = ["plot_credit", "plot_curves", "plot_kernel_matrix", "plot_state_density"]
 
 
 def plot_curves(axes: Axes, curves: Mapping[str, Sequence[tuple[np.ndarray, np.ndarray]]]) -> None:
