@@ -39,7 +39,7 @@ TASKS = {
     "lander-good": Task("LunarLander-v3", land),
     "lander-noisy": Task("LunarLander-v3", land, random_share=0.25),
     "lander-late": Task("LunarLander-v3", land_late),
-    "continuous-good": Task("LunarLanderContinuous-v3", land),
+    "continuous-noisy": Task("LunarLanderContinuous-v3", land, random_share=0.25),
 }
 
 
@@ -105,6 +105,10 @@ def run(name: str, seed: int, options: argparse.Namespace) -> str:
         )
     callback = SelfImitationCallback() if options.callback else None
     model = (PPO if callback else SIPPO)("MlpPolicy", make_env(task, seed, options.normalize), seed=seed, device="cpu")
+    if options.start_from:
+        start = behaviour_cloning(task, record(TASKS[options.start_from], seed), seed, normalize=False)
+        model.policy.load_state_dict(start.policy.state_dict())
+        cells.append(f"start {score(model, task, options.episodes):.0f}")
     (callback or model).add_demonstrations(each | {"rewards": None} if options.no_rewards else each for each in episodes)
     for n_rollouts in options.rollouts:
         model.learn(n_rollouts * ROLLOUT - model.num_timesteps, callback, log_interval=None, reset_num_timesteps=False)
@@ -126,6 +130,7 @@ def main() -> None:
     parser.add_argument("--no-rewards", action="store_true", help="leave them out of the demonstrations")
     parser.add_argument("--no-baseline", action="store_true", help="skip plain behaviour cloning")
     parser.add_argument("--callback", action="store_true", help="stock PPO with SelfImitationCallback, in place of SIPPO")
+    parser.add_argument("--start-from", choices=TASKS, help="begin with a clone of these demonstrations, not normalised")
     options = parser.parse_args()
     th.set_num_threads(1)
     for name in options.tasks:

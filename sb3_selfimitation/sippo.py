@@ -325,3 +325,4 @@ class SIPPO(SafeSaving, PPO):
 
     def _load_extra_state(self, state: dict[str, Any]) -> None:
         self._agent.load_state_dict(state)
+        self._agent.tutor.pause_trial(self.policy)

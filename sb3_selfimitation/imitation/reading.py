@@ -26,7 +26,7 @@ _FIELDS = (*_ARRAYS, "terminations", "truncations", "total_reward", "length", "s
 def _naming(index: int) -> Iterator[None]:
     try:
         yield
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, RuntimeError) as error:
         raise ValueError(f"No episode was added, because of episode {index}. {error}") from error
 
 
@@ -58,9 +58,9 @@ def size_of(episode: Mapping[str, Any]) -> int:
     return max(_LEAST_BYTES, sum(_bytes(episode[name]) for name in _ARRAYS if name in episode))
 
 
-def _refuse_excess(n_bytes: int) -> None:
+def _refuse_excess(n_bytes: int, cause: str = "It") -> None:
     if n_bytes > MAX_BYTES:
-        raise ValueError(f"It takes the demonstrations past their memory limit of {MAX_BYTES / 2**30:g} GiB")
+        raise ValueError(f"{cause} takes the demonstrations past their memory limit of {MAX_BYTES / 2**30:g} GiB")
 
 
 def _numbers(name: str, values: Any, lengths: Sequence[int] | None = None) -> np.ndarray:
@@ -129,6 +129,9 @@ def copied(episodes: Iterable[Any], used_bytes: int) -> list[Demonstration]:
     for index, episode in enumerate(episodes):
         with _naming(index):
             fields = _fields(episode)
+            if not index and hasattr(episodes, "total_steps"):  # and too large a Minari dataset before it is read
+                step_bytes = sum(_bytes(fields[name]) // max(1, len(fields["actions"]) + 1) for name in _ARRAYS[:2])
+                _refuse_excess(used_bytes + step_bytes * episodes.total_steps, "Its dataset")
             _refuse_excess(used_bytes := used_bytes + size_of(fields))
             copies.append(_copy(fields))
     return copies

@@ -89,12 +89,12 @@ class Tutor(Stateful):
             self._start_afresh()
         self._policy = policy
         normalization, n_envs = Normalization(model.get_env()), model.n_envs // n_agents
-        self.active = allowed and model.lr_schedule(1.0) > 0
+        self.active = allowed and model.learning_rate != 0
         if self.active:
             with blas_threads():
                 self._teach(policy, normalization, n_envs)
-        if self.clone_plays and (ending or not self.active):  # it replaces the old weights only once it has proved itself
-            self._swap(policy)
+        if ending or not self.active:
+            self.pause_trial(policy)
         if getattr(policy, "use_sde", False) and self.active:
             with th.no_grad():  # the noise of the coming rollout may have been drawn already, for other weights
                 policy.reset_noise(n_envs)
@@ -111,6 +111,11 @@ class Tutor(Stateful):
                 shown = self._demonstrations.select(self.on_trial or self.taught)
                 nudge(policy, shown, normalization, self._rng, self.steps_since_nudge // _STEPS_PER_BATCH, strength)
             self.steps_since_nudge = 0
+
+    def pause_trial(self, policy: Any) -> None:
+        """Put back the old weights, which a clone replaces only once it has proved itself."""
+        if self.clone_plays:
+            self._swap(policy)
 
     def _swap(self, policy: Any) -> None:
         spare, self.spare_weights, self.clone_plays = self.spare_weights, _weights_of(policy), not self.clone_plays
@@ -131,13 +136,13 @@ class Tutor(Stateful):
         elif len(recent_returns) < max(_FEW, n_envs):
             return
         else:
-            rival = list(recent_returns[-max(_ENOUGH, 2 * n_envs) :])
+            rival = _latest(recent_returns, n_envs)
             new = shown_returns[self.n_considered :]
             if not np.isnan(new).any() and standing(new.tolist(), rival) <= 1:
                 self.n_considered = len(shown_returns)
                 return
             self.on_trial = candidates[~(shown_returns[candidates] <= np.mean(rival))].tolist()
-            self.rival_returns, self.spare_weights, self.clone_plays = rival, _weights_of(policy), True
+            self.rival_returns, self.spare_weights, self.clone_plays = list(recent_returns), _weights_of(policy), True
             self.n_to_ignore = n_envs  # the episodes that the old policy began
             clone(policy, self._demonstrations.select(self.on_trial), normalization, self._rng)
         self.n_considered, self.steps_since_nudge = len(shown_returns), 0
@@ -148,13 +153,14 @@ class Tutor(Stateful):
             self._swap(policy)
         if len(self.returns) < max(_FEW, n_envs):
             return
-        lead = standing(self.returns, self.rival_returns)
+        lead = standing(self.returns, _latest(self.rival_returns, n_envs))
         if abs(lead) < 2 and len(self.returns) < _ENOUGH:
             return
         if lead >= 0:
             self.taught, self.pull, self.clone_returns = self.on_trial, 1.0, self.returns
         else:
             self._swap(policy)
+            self._best.recent_returns = self.rival_returns  # or the next poor clone would be measured against this one
             self.n_to_ignore, self.steps_since_nudge = n_envs, 0
         self.on_trial, self.rival_returns, self.spare_weights, self.clone_plays = [], [], [], False
         self._start_round()
@@ -177,6 +183,10 @@ class Tutor(Stateful):
             if n_episodes
             else {}
         )
+
+
+def _latest(returns: list[float], n_envs: int) -> list[float]:
+    return returns[-max(_ENOUGH, 2 * n_envs) :]
 
 
 def _weights_of(policy: Any) -> list[np.ndarray]:

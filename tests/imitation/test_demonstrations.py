@@ -148,11 +148,10 @@ def test_nothing_is_cloned_when_it_is_switched_off(kwargs):
 @pytest.mark.parametrize("rewards", [True, False])
 def test_poor_demonstrations_leave_a_good_policy_whole(rewards):
     model = trained(0.0)
-    model.add_demonstrations(shown(3.0, rewards))
-    for _ in range(4):
-        assert accuracy(model.learn(512, reset_num_timesteps=False)) > 0.95
-    played = [episode["r"] for episode in model.ep_info_buffer]
-    assert np.mean(played) > 9
+    for threshold in (2.0, 1.0, 1.5, 0.7):
+        model.add_demonstrations(shown(threshold, rewards))
+        assert accuracy(model.learn(512)) > 0.95
+    assert mean_return(model.learn(2048)) > 9
 
 
 def test_poor_demonstrations_with_rewards_are_not_even_tried():
@@ -172,7 +171,7 @@ def test_good_demonstrations_replace_a_poor_policy(rewards):
 def test_they_are_all_saved_and_a_trial_resumes():
     model = trained(1.0)
     model.add_demonstrations(shown(rewards=False))
-    model.learn(512).save("model")
+    model.learn(1024, Watch(step=lambda _: model.save("model") if model.num_timesteps == 600 else None))
     loaded = SIPPO.load("model", make_vec_env(Sides, 4))
     assert accuracy(loaded) < 0.8
     assert accuracy(loaded.learn(512, log_interval=None)) > 0.95
@@ -270,6 +269,18 @@ def test_a_bad_episode_is_named_and_nothing_is_added(change, message, wrap):
         model.add_demonstrations(wrap(episodes))
     assert not model.best_episodes
     assert not model._agent.demonstrations.episodes
+
+
+def test_a_dataset_that_is_too_large_is_not_read():
+    class Dataset:
+        total_steps = 10**10
+
+        def __iter__(self):
+            yield shown()[0]
+            pytest.fail("It was read")
+
+    with pytest.raises(ValueError, match="memory limit"):
+        sides().add_demonstrations(Dataset())
 
 
 def test_one_episode_is_no_list_of_them():
