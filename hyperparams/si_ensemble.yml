@@ -6,21 +6,20 @@ default: &default
   n_agents: 8
   n_envs: 8
 
-DeceptiveMaze-v0:
+DeceptiveMaze-v0: &maze
   <<: *default
-  n_timesteps: 2_000_000
-  n_envs: 32
-  n_steps: 256
-  batch_size: 256
-  n_epochs: 5
-  learning_rate: 0.001
+  n_timesteps: 1_000_000
+  normalize: false
+RandomMaze-v0: *maze
+FourGoals-v0: *maze
+TwoRoutes-v0: *maze
 
 SparseHopper-v5: &sparse
   <<: *default
   n_timesteps: 3_000_000
-  n_envs: 32
-  n_steps: 256
-  batch_size: 256
+  n_envs: 16
+  n_steps: 128
+  batch_size: 64
   n_epochs: 5
   learning_rate: 0.0007
 

@@ -29,7 +29,7 @@ from sb3_selfimitation.imitation.furthest import FurthestEpisodes
 from sb3_selfimitation.imitation.tutor import Tutor
 from sb3_selfimitation.plan import Evidence, Plan
 from sb3_selfimitation.recipes import RECIPES
-from sb3_selfimitation.saving.state import Stateful
+from sb3_selfimitation.saving.state import FRESH, Stateful
 from sb3_selfimitation.seeding import Purpose, generator, minibatch_generator
 
 DEFAULT_IMITATION_COEF = 0.3
@@ -141,6 +141,21 @@ class Agent(Stateful):
         """Advantages of rewards that an ensemble pays. Their critic sees each feature scaled by its ``emphasis``."""
         states, next_states = (emphasis * array for array in self.adapter.standardized_states(rollout))
         return self.adapter.streams["novelty"].advantages(rewards, states, next_states, rollout)
+
+    def forget_actions(self) -> None:
+        """Act at random again, as an untrained policy does, but keep the features."""
+        policy: Any = self.policy
+        for part in policy.action_net.parameters():
+            part.data *= 0.01 if part.requires_grad else 1
+
+    def become(self, other: "Agent") -> None:
+        """Take over all that another agent has learned, but draw other random numbers."""
+        seed = int(self.rng.integers(2**32))
+        self.policy.load_state_dict(other.policy.state_dict())
+        self.policy.optimizer.load_state_dict(deepcopy(other.policy.optimizer.state_dict()))
+        self.load_state_dict(other.state_dict() | {"demonstrations": FRESH})  # it has the same ones
+        self.reseed(seed)
+        self.interrupt()
 
     def copy_from(self, other: "Agent") -> None:
         """Go on exploring from where another agent is."""

@@ -59,6 +59,10 @@ class MixingCallback(BaseCallback):
     def _imitation_coefs(self) -> list[float]:
         """The current one of each agent."""
 
+    def _envs_by_agent(self) -> dict[int, slice | np.ndarray]:
+        """The agents that learn, by index, and the envs that each learns from."""
+        return {0: slice(None)}
+
     def _after_mixing(self, rollouts: list[Rollout]) -> None:
         pass
 
@@ -67,8 +71,10 @@ class MixingCallback(BaseCallback):
         return getattr(self._innermost_env, "_seeds", None)
 
     def _teach(self, ending: bool) -> None:
-        for agent, coef in zip(self._agents(), self._imitation_coefs(), strict=True):
-            agent.tutor.between_rollouts(self.model, agent.policy, len(self._agents()), bool(coef), ending)
+        agents, coefs, n_envs = self._agents(), self._imitation_coefs(), self.model.n_envs
+        for index, envs in self._envs_by_agent().items():
+            agent, n_shares = agents[index], n_envs // len(np.arange(n_envs)[envs])
+            agent.tutor.between_rollouts(self.model, agent.policy, n_shares, bool(coefs[index]), ending)
 
     def _on_training_end(self) -> None:
         self._teach(ending=True)
@@ -99,13 +105,11 @@ class MixingCallback(BaseCallback):
         model, buffer, agents = self.model, self.model.rollout_buffer, self._agents()
         whole = self._recorder.finish(agents[0].encoder, [agent.policy for agent in agents])
         self._stale_starts, hands_off = model._last_episode_starts, has_own_advantages(buffer, whole)
-        envs_each = model.n_envs // len(agents)
-        rollouts, metrics = [], []
+        rollouts, metrics, coefs = [], [], self._imitation_coefs()
         with blas_threads():
-            for index, (agent, coef) in enumerate(zip(agents, self._imitation_coefs(), strict=True)):
-                envs = slice(index * envs_each, (index + 1) * envs_each)
+            for index, envs in self._envs_by_agent().items():
                 rollouts.append(whole.columns(envs))
-                targets, own_metrics = agent.process(rollouts[-1], coef, hands_off)
+                targets, own_metrics = agents[index].process(rollouts[-1], coefs[index], hands_off)
                 if targets.advantages is not None:
                     buffer.advantages[:, envs] = targets.advantages
                 if targets.returns is not None:

@@ -5,6 +5,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import deepcopy
+from dataclasses import replace
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -67,6 +68,13 @@ class _OwnCallback(MixingCallback):
 
     def _imitation_coefs(self) -> list[float]:
         return self.model._imitation_coefs()
+
+    def _envs_by_agent(self) -> dict[int, slice | np.ndarray]:
+        return self.model._envs_by_agent()
+
+    def _teach(self, ending: bool) -> None:
+        super()._teach(ending)
+        self.model._after_teaching()
 
     def _after_mixing(self, rollouts: list[Rollout]) -> None:
         self.model._after_mixing(rollouts)
@@ -218,8 +226,17 @@ class SIPPO(SafeSaving, PPO):
     def _after_mixing(self, rollouts: list[Rollout]) -> None:
         pass
 
-    def _permutation(self) -> Callable[[int], np.ndarray]:
-        agents = self._local_agents()
+    def _envs_by_agent(self) -> dict[int, slice | np.ndarray]:
+        return {0: slice(None)}
+
+    def _after_teaching(self) -> None:
+        pass
+
+    def _cohorts(self) -> list[np.ndarray]:
+        """Indices of local agents, for each stacked update. The first in a row learns from the steps of the whole row."""
+        return [np.zeros((1, 1), int)]
+
+    def _permutation(self, agents: Sequence["SIPPO"]) -> Callable[[int], np.ndarray]:
         if agents == [self] and is_plain_ppo(vars(self)):
             return np.random.permutation  # plain PPO draws its minibatches as PPO does
         return shuffler([agent._agent.minibatch_rng for agent in agents])
@@ -249,16 +266,21 @@ class SIPPO(SafeSaving, PPO):
             vf_coef=self.vf_coef,
             target_kl=self.target_kl,
         )
-        networks = self._networks()
-        with blas_threads(self._work()):
-            if not own_minibatches:
-                batch = Batch.from_buffer(buffer, len(agents))
-                self._log_update(update(networks, batch, settings, self._permutation(), self._coupling(networks)), settings)
-            if any(self._imitation_coefs()):
-                lessons = [agent._agent.lesson() for agent in agents]
-                n_samples = buffer.buffer_size * buffer.n_envs // len(agents)
-                cloning = clone_best_episodes(networks, lessons, Normalization(self.env), settings, n_samples)
-                self.logger.record("self_imitation/cloning", cloning)
+        for cohort in self._cohorts():
+            learners, n_pooled = [agents[index] for index in cohort[:, 0]], cohort.shape[1]
+            networks, pooled = self._networks(learners), replace(settings, batch_size=self.batch_size * n_pooled)
+            with blas_threads(self._work() * n_pooled):
+                if not own_minibatches:
+                    batch = Batch.from_buffer(buffer, len(agents))
+                    batch.rows = batch.rows[cohort].reshape(len(cohort), -1)
+                    metrics = update(networks, batch, pooled, self._permutation(learners), self._coupling(networks))
+                if any(self._imitation_coefs()):
+                    lessons = [learner._agent.lesson() for learner in learners]
+                    n_samples = buffer.buffer_size * buffer.n_envs // len(agents) * n_pooled
+                    cloning = clone_best_episodes(networks, lessons, Normalization(self.env), pooled, n_samples)
+                    self.logger.record("self_imitation/cloning", cloning)
+        if not own_minibatches:
+            self._log_update(metrics, settings)
 
     def _log_update(self, metrics: dict[str, float], settings: Settings) -> None:
         agents, buffer = self._local_agents(), self.rollout_buffer

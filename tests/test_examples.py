@@ -36,7 +36,7 @@ def test_it_draws(run, name, steps):
 
 def test_torchrun():
     python(*TORCHRUN, ROOT / "examples" / "distributed.py", 1)
-    assert SVGDEnsemble.load("maze_ensemble").num_timesteps == 8 * 2048
+    assert SVGDEnsemble.load("maze_ensemble").num_timesteps == 2048
 
 
 def test_the_readmes_example():

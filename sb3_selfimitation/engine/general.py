@@ -21,7 +21,7 @@ def _stack(tensors: Sequence[th.Tensor]) -> np.ndarray:
     return np.stack([tensor.detach().cpu().numpy() for tensor in tensors])
 
 
-def _actor_parameters(policy: ActorCriticPolicy) -> dict[str, th.nn.Parameter]:
+def actor_parameters(policy: ActorCriticPolicy) -> dict[str, th.nn.Parameter]:
     return {name: part for name, part in policy.named_parameters() if "value_net" not in name and not name.startswith("vf_")}
 
 
@@ -96,7 +96,7 @@ class GeneralNetworks(Networks):
     @cached_property
     def _actor_sizes(self) -> dict[str, int]:
         """By name, since a user may have frozen, tied or parametrised the weights of only some agents."""
-        return {name: part.numel() for policy in self.policies for name, part in _actor_parameters(policy).items()}
+        return {name: part.numel() for policy in self.policies for name, part in actor_parameters(policy).items()}
 
     def _actor_vector(self, parts: Mapping[str, th.Tensor]) -> th.Tensor:
         return th.cat(
@@ -107,7 +107,7 @@ class GeneralNetworks(Networks):
         )
 
     def actor_parameters(self) -> np.ndarray:
-        return _stack([self._actor_vector(_actor_parameters(policy)) for policy in self.policies])
+        return _stack([self._actor_vector(actor_parameters(policy)) for policy in self.policies])
 
     def _actor_loss(self, agent: int, d_log_prob: np.ndarray, d_entropy: float) -> th.Tensor:
         _, log_prob, entropy = self._outputs[agent]
@@ -120,7 +120,7 @@ class GeneralNetworks(Networks):
         gradients = []
         for agent, policy in enumerate(self.policies):
             loss = self._actor_loss(agent, d_log_prob, d_entropy)
-            free = {name: part for name, part in _actor_parameters(policy).items() if part.requires_grad}
+            free = {name: part for name, part in actor_parameters(policy).items() if part.requires_grad}
             with _without_hooks(free.values()):  # they act once, on the gradient that is applied
                 parts = th.autograd.grad(loss, [*free.values()], retain_graph=True, materialize_grads=True) if free else ()
             gradients.append(self._actor_vector(dict(zip(free, parts, strict=True))))
@@ -134,7 +134,7 @@ class GeneralNetworks(Networks):
     def backward_with(self, d_values: np.ndarray, actor_gradient: np.ndarray) -> None:
         for agent, policy in enumerate(self.policies):
             policy.optimizer.zero_grad()
-            actor = self._actor_vector(_actor_parameters(policy))
+            actor = self._actor_vector(actor_parameters(policy))
             (self._critic_loss(agent, d_values) + actor @ self._tensor(actor_gradient[agent])).backward()
 
     def step(self, agents: Sequence[int], max_grad_norm: float) -> None:

@@ -14,7 +14,6 @@ class SteinDirection:
     """The ``direction`` of the engine's ``Coupling``.
 
     :param kernel: ``(agents, agents)``, or None for the RBF kernel, which follows the parameters at every step
-    :param exploring: The agents' roles, or None if all are driven and repelled alike
     """
 
     networks: Networks
@@ -22,7 +21,6 @@ class SteinDirection:
     kernel: np.ndarray | None
     repulsion_coef: float
     temperature: float
-    exploring: np.ndarray | None
 
     def __call__(self, driving: np.ndarray, repulsive: np.ndarray | None, active: np.ndarray) -> np.ndarray:
         local = self.exchange.share_of(len(driving) * self.exchange.n_ranks)
@@ -32,18 +30,9 @@ class SteinDirection:
             kernel, bandwidth = rbf_kernel(parameters)
             push = rbf_repulsion(kernel, bandwidth, parameters)[local]
 
-        row_sums, weights = kernel[local].sum(1), np.full(len(driving), self.repulsion_coef)
-        if self.exploring is None:
-            by_gradient = weights * (row_sums - 1) / self.temperature
-        else:
-            weights *= self.exploring[local]
-            by_gradient = weights * row_sums  # novelty must not fade as the kernel does
-            active = active & ~self.exploring[local]
-        # An explorer is not driven by the environment's reward, and an agent that has passed target_kl shares nothing more.
-        driving *= active.astype(np.float32)[:, None]
+        driving *= active.astype(np.float32)[:, None]  # an agent that has passed target_kl shares nothing more
         if repulsive is not None:
-            repulsive *= by_gradient.astype(np.float32)[:, None]
-        if push is not None:
-            push *= weights.astype(np.float32)[:, None]
-            repulsive = push if repulsive is None else repulsive + push
+            repulsive *= (self.repulsion_coef * (kernel[local].sum(1) - 1) / self.temperature).astype(np.float32)[:, None]
+        elif push is not None:
+            repulsive = np.float32(self.repulsion_coef) * push
         return svgd_direction(kernel[local], self.exchange.concatenate(driving), repulsive)

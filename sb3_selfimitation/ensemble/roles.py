@@ -1,65 +1,212 @@
-"""Who exploits and who explores. If all agents are repelled all the time, they lose what they find."""
+"""Who learns together, and who explores."""
+
+from enum import Enum, IntEnum, auto
+from typing import NamedTuple
 
 import numpy as np
 
+from sb3_selfimitation.ensemble.behaviours import Behaviours
+from sb3_selfimitation.ensemble.scores import Scores
 from sb3_selfimitation.saving.state import Stateful
 
-PATIENCE = 40, 10_000  # the episodes, and the steps, for which a discovery is followed up or an explorer left alone
-FRONTIER = 0.7  # an explorer with this share of the highest novelty is at a frontier
-RECORD_MARGIN = 0.05  # by how much a return must beat all others to count, as a share of their range
+# Times are pairs of episodes and steps, for each agent. Both must have passed.
+PATIENCE = 40, 10_000  # for which a new team is left alone
+REVIEW = 10, 2_500  # for which an explorer may lag, and between two changes in the number of explorers
+GRACE = 3  # times PATIENCE without pay, after which one explorer retires for each further PATIENCE
+FRONTIER = 0.7  # an explorer with this share of the longest reach, and at least one step, is at a frontier
+STALLED, RISING = 0.05, 0.25  # a leader's progress at which all explorers are out, and at which only the scouts are
+
+
+class Find(IntEnum):
+    """What an explorer's episode has shown."""
+
+    NOTHING = 0
+    WAY = 1  # another way to a reward that a team gets
+    PLACE = 2  # a good reward where no team goes
+    RECORD = 3  # more than any team gets
+
+
+class Start(Enum):
+    JOIN = auto()  # its source's team
+    EXPLORE = auto()  # from where its source is
+    EXPLORE_AFRESH = auto()  # with its source's features, but random actions
+
+
+class Move(NamedTuple):
+    """An agent becomes a copy of its source."""
+
+    agent: int
+    source: int
+    start: Start
 
 
 class Roles(Stateful):
-    """The best quarter of the agents exploit, and so does any that keeps getting more than the leader knows of.
+    """A team is agents with the same weights, who learn as one. It is named after its captain, who stays until it ends.
 
-    All others explore. Progress does not excuse them: a deceptive reward can show steady progress for a very long time.
+    All but the scouts start in one team. As that stops improving, its members leave to explore. An explorer that finds
+    something founds a team, which lasts while it is improving, or is good and unlike all better ones.
     """
 
-    saved = ("exploring", "since_discovery", "since_frontier", "since_restart", "lowest", "highest")
+    saved = (
+        "exploring",
+        "captains",
+        "finds",
+        "curves",
+        "ages",
+        "since_frontier",
+        "since_restart",
+        "since_pay",
+        "since_sizing",
+    )
 
     def __init__(self, n_agents: int):
-        self._n_leaders = max(1, n_agents // 4)
-        self.exploring = np.arange(n_agents) >= self._n_leaders
-        self.since_discovery, self.since_frontier = np.tile(PATIENCE, (n_agents, 1)), np.zeros((n_agents, 2), int)
-        self.since_restart = np.zeros(2)
-        self.lowest, self.highest = np.inf, -np.inf
+        self._n_scouts, self._most_explorers = max(1, n_agents // 8), n_agents - max(1, n_agents // 4)
+        self.exploring = np.arange(n_agents) >= max(1, n_agents - self._n_scouts)
+        self.captains = np.arange(n_agents) * self.exploring  # an explorer is its own
+        self.finds = np.zeros(n_agents, int)  # what each captain founded its team on
+        self.curves: list[list[float]] = [[] for _ in range(n_agents)]
+        self.ages, self.since_frontier = np.zeros((2, n_agents, 2))
+        self.since_restart, self.since_pay, self.since_sizing = np.zeros((3, 2))
 
-    def update(self, new_returns: list[list[float]], n_steps: int, scores: np.ndarray, surprised: np.ndarray) -> None:
-        """Change roles after a rollout.
+    @property
+    def teams(self) -> dict[int, np.ndarray]:
+        """The members of each, by captain."""
+        return {captain: np.flatnonzero(self.captains == captain) for captain in set(self.captains[~self.exploring].tolist())}
 
-        :param new_returns: Of each agent's episodes in it
-        :param n_steps: Of each agent in it
-        :param scores: Each agent's mean recent return
-        :param surprised: Which agents got a larger reward in one step than any that the leader knows
+    def ranked(self, scores: Scores) -> tuple[list[int], np.ndarray]:
+        """The captains and their teams' mean returns, best first."""
+        means = scores.means
+        of_team = {captain: means[members].mean() for captain, members in self.teams.items()}
+        captains = sorted(of_team, key=lambda captain: (-of_team[captain], captain))
+        return captains, np.array([of_team[captain] for captain in captains])
+
+    def found_team(self, agent: int, find: Find = Find.NOTHING) -> None:
+        self.exploring[agent], self.captains[agent], self.finds[agent] = False, agent, find
+        self.curves[agent], self.ages[agent] = [], 0
+
+    def split_unlike(self, fingerprints: np.ndarray) -> None:
+        """Members whose weights are not their captain's, because the user has set some, form teams of their own."""
+        for captain, members in self.teams.items():
+            for other in np.setdiff1d(fingerprints[members], fingerprints[captain]):
+                alike = members[fingerprints[members] == other]
+                self.found_team(alike[0])
+                self.captains[alike] = alike[0]
+
+    def record(self, new_returns: list[list[float]], elapsed: np.ndarray, new_ground: bool) -> None:
+        """Take a rollout.
+
+        :param new_returns: Those that count for each agent
+        :param elapsed: Each agent's share of the episodes, and its steps
+        :param new_ground: Whether anyone went further than before
         """
-        peaks = np.array([max(returns, default=-np.inf) for returns in new_returns])
-        record = self.highest + RECORD_MARGIN * (self.highest - self.lowest) if np.isfinite(self.highest) else np.inf
-        self.lowest = min([self.lowest, *(value for returns in new_returns for value in returns)])
-        self.highest = max(self.highest, float(peaks.max()))
-
-        elapsed = np.array([(len(returns), n_steps) for returns in new_returns])
-        self.since_discovery = (self.since_discovery + elapsed) * ~(surprised | (peaks > record))[:, None]
-        self.exploring = (self.since_discovery >= PATIENCE).all(1)
-        self.exploring[np.argsort(-scores, kind="stable")[: self._n_leaders]] = False
-        self.since_restart += elapsed.mean(0)
+        self.ages += elapsed
         self.since_frontier = (self.since_frontier + elapsed) * self.exploring[:, None]
+        self.since_restart += elapsed.mean(0)
+        self.since_sizing += elapsed.mean(0)
+        self.since_pay = (self.since_pay + elapsed.mean(0)) * (not new_ground)
+        for captain, members in self.teams.items():
+            returns = [value for member in members for value in new_returns[member]]
+            self.curves[captain].append(float(np.mean(returns)) if returns else np.nan)
 
-    def relocations(self, novelty: np.ndarray, leader: int, rng: np.random.Generator) -> list[tuple[int, int]]:
-        """Pairs of an explorer and the agent that it should copy. Novelty is a local signal, so this is how it travels.
+    def _is_new(self, captain: int) -> bool:
+        return bool((self.ages[captain] < PATIENCE).any())
 
-        One that has stalled on known ground copies one at a frontier. If nearly all are at a frontier, they may be
-        running the same way for ever, so the last third start again from the leader, at most once per ``PATIENCE``.
-        """
-        if not self.exploring.any():
+    def _promise(self, captain: int, scores: Scores) -> float:
+        """From 0, for a team that has stalled, to 1 for one that is new or improving fast."""
+        if scores.lowest == scores.highest:  # there is nothing to learn from yet
+            return 0.0
+        if self._is_new(captain):
+            return 1.0
+        return float(np.interp(scores.progress(self.curves[captain]), (STALLED, RISING), (0, 1)))
+
+    def _lasting(self, scores: Scores, behaviours: Behaviours) -> list[int]:
+        """The captains of the teams that go on, best first."""
+        captains, means = self.ranked(scores)
+        worthy = [
+            each for each, good in zip(captains, scores.are_good(means), strict=True) if good or self._promise(each, scores)
+        ]
+        distinct = behaviours.distinct(worthy)
+        return [each for each in worthy if each in distinct or (self._is_new(each) and self.finds[each] == Find.RECORD)]
+
+    def _follow_up(self, finds: np.ndarray, scores: Scores) -> list[int]:
+        """Found a team on the best find, and return it. Lesser finds may take half of the explorers, other ways only one."""
+        agent, n_explorers = int(finds.argmax()), self.exploring.sum()
+        n_trials = sum(self.finds[each] != Find.NOTHING and self._promise(each, scores) == 1 for each in self.teams)
+        room = {Find.WAY: n_trials == 0, Find.PLACE: n_trials < n_explorers}.get(finds[agent]) and n_explorers > self._n_scouts
+        if not (room or finds[agent] == Find.RECORD):
             return []
-        at_frontier = self.exploring & (novelty >= FRONTIER * novelty[self.exploring].max())
+        self.found_team(agent, finds[agent])
+        return [agent]
+
+    def _sizes(self, captains: list[int], scores: Scores) -> dict[int, int]:
+        """Of these teams, which are in order of merit. The other agents explore."""
+        promise = {captain: self._promise(captain, scores) for captain in captains}
+        # Spare agents go where most is to be gained: to the leader, or to a record that is being followed up.
+        contenders = [captain for captain in captains if captain == captains[0] or self.finds[captain] == Find.RECORD]
+        most = max(promise[captain] for captain in contenders)
+        if most or any(promise[captain] and not self._is_new(captain) for captain in captains):
+            self.since_pay[:] = 0
+        n_spare, n_retired = len(self.captains) - len(captains), max(0, int((self.since_pay / PATIENCE).min()) - GRACE)
+        n_explorers = max(self._n_scouts, min(n_spare, round((1 - most) * self._most_explorers)) - n_retired)
+        sizes = dict.fromkeys(captains, 1)
+        takers = [captain for captain in (contenders if most else captains) if promise[captain] > most / 2] or captains
+        for spare in range(n_spare - n_explorers):
+            sizes[takers[spare % len(takers)]] += 1
+        return sizes
+
+    def reassign(
+        self, finds: np.ndarray, reach: np.ndarray, scores: Scores, behaviours: Behaviours, rng: np.random.Generator
+    ) -> list[Move]:
+        """Change roles after a rollout, and return the copies to make, in order.
+
+        :param finds: Each agent's ``Find``
+        :param reach: How far each explorer got from known ground
+        """
+        before, moves = set(self.teams), []
+        captains = self._lasting(scores, behaviours) + self._follow_up(finds, scores)
+        if set(captains) != before or (self.since_sizing >= REVIEW).all():
+            self.since_sizing[:] = 0
+            moves = self._staff(self._sizes(captains, scores), reach, captains[0])
+        return moves + self._relocations(reach, captains[0], rng)
+
+    def _staff(self, sizes: dict[int, int], reach: np.ndarray, leader: int) -> list[Move]:
+        """Bring the teams to these sizes, with the fewest moves. The explorers that reach least are called back first."""
+        teams = self.teams
+        explorers = sorted(np.flatnonzero(self.exploring).tolist(), key=lambda agent: -reach[agent])
+        free = explorers[len(reach) - sum(sizes.values()) :]
+        for captain, members in teams.items():
+            free += sorted(members.tolist(), key=lambda member: member != captain)[sizes.get(captain, 0) :]
+        moves = [
+            Move(free.pop(0), captain, Start.JOIN)
+            for captain, size in sizes.items()
+            for _ in range(size - len(teams[captain]))
+        ]
+        moves += [Move(agent, leader, Start.EXPLORE_AFRESH) for agent in free]
+        for agent, source, start in moves:
+            self.exploring[agent], self.captains[agent] = start != Start.JOIN, source if start == Start.JOIN else agent
+            self.finds[agent], self.curves[agent], self.ages[agent], self.since_frontier[agent] = Find.NOTHING, [], 0, 0
+        return moves
+
+    def _relocations(self, reach: np.ndarray, leader: int, rng: np.random.Generator) -> list[Move]:
+        """Novelty is a local signal, so this is how it travels.
+
+        An explorer that has stalled on known ground copies one at a frontier, or starts afresh if there is none.
+        If nearly all are at a frontier, they may be running the same way for ever, so the last third start again from the
+        leader, at most once per ``PATIENCE``.
+        """
+        out = self.exploring & self.ages.any(1)  # the others have only just been sent
+        if not out.any():
+            return []
+        at_frontier = out & (reach >= max(FRONTIER * reach[out].max(), 1))
         pioneers = np.flatnonzero(at_frontier)
         self.since_frontier[at_frontier] = 0
-        stalled = np.flatnonzero((self.since_frontier >= PATIENCE).all(1))
+        stalled = np.flatnonzero(out & (self.since_frontier >= REVIEW).all(1))
         self.since_frontier[stalled] = 0
-        moves = [(int(agent), int(rng.choice(pioneers))) for agent in stalled]
+        if not len(pioneers):
+            return [Move(int(agent), leader, Start.EXPLORE_AFRESH) for agent in stalled]
+        moves = [Move(int(agent), int(rng.choice(pioneers)), Start.EXPLORE) for agent in stalled]
         if len(pioneers) > 2 * self.exploring.sum() / 3 and (self.since_restart >= PATIENCE).all():
             self.since_restart[:] = 0
-            restarts = pioneers[np.argsort(novelty[pioneers])[: len(pioneers) // 3]]
-            moves += [(int(agent), leader) for agent in restarts]
+            restarts = pioneers[np.argsort(reach[pioneers])[: len(pioneers) // 3]]
+            moves += [Move(int(agent), leader, Start.EXPLORE) for agent in restarts]
         return moves

@@ -1,7 +1,7 @@
 """The ensemble as an SB3 algorithm."""
 
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -16,20 +16,26 @@ from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedul
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_selfimitation import arguments
-from sb3_selfimitation.agent import DEFAULT_IMITATION_COEF
+from sb3_selfimitation.agent import DEFAULT_IMITATION_COEF, Agent
 from sb3_selfimitation.callbacks import current_value
+from sb3_selfimitation.engine.general import GeneralNetworks
 from sb3_selfimitation.engine.networks import Networks
 from sb3_selfimitation.engine.stacked import StackedNetworks
-from sb3_selfimitation.engine.update import Coupling
+from sb3_selfimitation.engine.threads import blas_threads
+from sb3_selfimitation.engine.update import Batch, Coupling
 from sb3_selfimitation.ensemble.coupling import SteinDirection
+from sb3_selfimitation.ensemble.crews import Crews
 from sb3_selfimitation.ensemble.diversity import Diversity
 from sb3_selfimitation.ensemble.exchange import Exchange
+from sb3_selfimitation.ensemble.roles import Start
 from sb3_selfimitation.ensemble.shared_statistics import SharedStatistics
+from sb3_selfimitation.ensemble.sharing import SplitTeam, assign, fingerprint
 from sb3_selfimitation.envs import make_mujoco_vec_env
 from sb3_selfimitation.envs.registry import MUJOCO_IDS
 from sb3_selfimitation.experience.episodes import Episode
 from sb3_selfimitation.experience.normalization import Normalization
 from sb3_selfimitation.experience.rollout import Rollout
+from sb3_selfimitation.functional.losses import approx_kl
 from sb3_selfimitation.functional.svgd import js_kernel, rbf_kernel
 from sb3_selfimitation.saving.files import Location
 from sb3_selfimitation.saving.state import FRESH
@@ -45,6 +51,8 @@ RULES = {
     "explore": arguments.optional(arguments.flag()),
 }
 _AGENT_ARGUMENTS = (*SIPPO._rules, "policy_kwargs", "rollout_buffer_class", "rollout_buffer_kwargs", "device")
+_KL_SAMPLES = 256
+_MIRROR_STEPS = 8192  # of each agent, between two exchanges of its whole state
 _RUN_ARGUMENTS = ("stats_window_size", "tensorboard_log", "verbose", "seed", "_init_setup_model")
 
 
@@ -53,18 +61,19 @@ class ParameterMismatch(RuntimeError, ValueError):
 
 
 class SVGDEnsemble(SIPPO):
-    """SIPPO agents that share gradients with similar agents, and are pushed away from each other.
+    """SIPPO agents that learn as one while that pays, explore when it does not, and keep every good thing that they find.
 
     It takes every argument of SIPPO. ``n_steps`` and ``batch_size`` are per agent, and ``total_timesteps`` counts
     the steps of all agents. ``predict`` and ``policy`` are the best agent's.
 
     :param env: A VecEnv, whose envs are split evenly among the agents, or an id, of which each agent gets one env
+    :param n_steps: None shares PPO's 2048 among the agents, but gives each at least 256
     :param n_agents: The number of agents. Under ``torchrun`` they are split among the ranks.
     :param kernel: How similarity is measured: ``"js"`` on the states visited, ``"rbf"`` on parameters, or ``"independent"``
     :param temperature: T in the JS kernel, ``exp(-JS / T)``
     :param repulsion_coef: The weight of repulsion. It can be a schedule.
-    :param explore: If True, only agents that have stalled behind the leader are repelled, and they are also paid for
-        novelty. False is the published rule, which repels all agents alike. None means True for the JS kernel only.
+    :param explore: If True, agents work in teams or explore, and only explorers are repelled. False is the published
+        rule, in which all agents share gradients and are repelled alike. None means True for the JS kernel only.
     """
 
     file_kind = "SVGDEnsemble"
@@ -75,7 +84,7 @@ class SVGDEnsemble(SIPPO):
         policy: str | type[ActorCriticPolicy],
         env: GymEnv | str,
         learning_rate: float | Schedule = 3e-4,
-        n_steps: int = 2048,
+        n_steps: int | None = None,
         batch_size: int = 64,
         n_epochs: int = 10,
         gamma: float = 0.99,
@@ -113,6 +122,8 @@ class SVGDEnsemble(SIPPO):
         given = locals()
         inherited = {name: given[name] for name in (*_AGENT_ARGUMENTS, *_RUN_ARGUMENTS)}
         self.n_agents = RULES["n_agents"]("n_agents", n_agents)
+        if n_steps is None:
+            inherited["n_steps"] = max(256, 2048 // self.n_agents // 64 * 64)
         self.kernel, self.temperature, self.repulsion_coef = kernel, temperature, repulsion_coef
         self._exchange = Exchange()
         if isinstance(env, str):
@@ -146,7 +157,7 @@ class SVGDEnsemble(SIPPO):
     def _make_agent(self, index: int) -> SIPPO:
         """A SIPPO without an env, set up as SB3's ``load`` sets one up."""
         own = {
-            "explore": bool(self.explore) and self.n_agents == 1,
+            "explore": self.explore if self.n_agents == 1 else False,
             "seed": None if self.seed is None else self._agent_seed(self.seed, index),
             "_init_setup_model": False,
         }
@@ -160,14 +171,17 @@ class SVGDEnsemble(SIPPO):
 
     def _setup_agents(self) -> None:
         self.agents = [self._make_agent(index) for index in range(self.n_agents)]
-        if self.kernel == "js":  # a gradient is of use to another agent only if their neurons play the same parts
+        if (
+            self.kernel == "js" or self._has_roles
+        ):  # a gradient is of use to another agent only if their neurons play the same parts
             for agent in self.agents[1:]:
                 agent.policy.load_state_dict(self.agents[0].policy.state_dict())
         self.policies = th.nn.ModuleList(agent.policy for agent in self.agents)
         self.policy = self.agents[0].policy
         encoder = self.agents[0]._agent.encoder
         self._diversity = Diversity(encoder, self.n_agents, self.kernel == "js", self._has_roles, self.seed or 0)
-        self._repulsion_advantages: np.ndarray | None = None
+        self._repulsion = np.full((self.n_steps, self.n_envs), np.nan, np.float32)
+        self._since_mirrored, self._crews = 0, Crews(self._diversity.captains, self._local)
         self._seed_rank(self.seed)
 
     def set_random_seed(self, seed: int | None = None) -> None:
@@ -186,8 +200,13 @@ class SVGDEnsemble(SIPPO):
 
     @property
     def best_agent(self) -> SIPPO:
-        """The agent with the best mean return over its recent episodes."""
-        return self.agents[int(self._diversity.scores.argmax())]
+        """The agent with the best mean return over its recent episodes, of those that are not exploring."""
+        return self.agents[self._diversity.ranking()[0][0]]
+
+    @property
+    def solutions(self) -> list[SIPPO]:
+        """One agent for each distinct behaviour, best first. Each has 80% of the best gain over the first episodes."""
+        return [self.agents[index] for index in self._diversity.solutions()]
 
     @property
     def kernel_matrix(self) -> np.ndarray:
@@ -200,8 +219,32 @@ class SVGDEnsemble(SIPPO):
         return self.agents[self._local]
 
     def _imitation_coefs(self) -> list[float]:
-        exploring = self._diversity.roles.exploring[self._local] & self._has_roles
-        return list(current_value(self.imitation_coef, self) * ~exploring)
+        return list(current_value(self.imitation_coef, self) * ~self._diversity.exploring[self._local])
+
+    def _envs_by_agent(self) -> dict[int, slice | np.ndarray]:
+        return self._crews.envs(self.n_envs // self._n_local)
+
+    def _cohorts(self) -> list[np.ndarray]:
+        return self._crews.cohorts()
+
+    def _follow_learners(self) -> None:
+        for learner, *others in self._crews.by_learner.values():
+            assign([self.agents[other].policy for other in others], self.agents[learner].policy.state_dict())
+
+    def _after_teaching(self) -> None:
+        if self.agents[0]._agent.demonstrations.episodes:
+            self._follow_learners()
+
+    def _split_edited_teams(self) -> None:
+        fingerprints = np.array([fingerprint(agent.policy) for agent in self._local_agents()])
+        self._diversity.roles.split_unlike(self._exchange.concatenate(fingerprints))
+        self._regroup()
+
+    def _regroup(self) -> None:
+        before, self._crews = self._crews.by_learner, Crews(self._diversity.captains, self._local)
+        for learner, crew in self._crews.by_learner.items():
+            if crew != before.get(learner):  # its unfinished episodes are in other envs
+                self.agents[learner]._agent.interrupt()
 
     def _setup_learn(
         self,
@@ -228,6 +271,7 @@ class SVGDEnsemble(SIPPO):
         weights, diversity = self._exchange.broadcast((self.policies.state_dict(), self._diversity.state_dict()))
         self.policies.load_state_dict(weights)
         self._diversity.load_state_dict(diversity)
+        self._regroup()
 
     def _update_info_buffer(self, infos: list[dict[str, Any]], dones: np.ndarray | None = None) -> None:
         super()._update_info_buffer(infos, dones)
@@ -244,11 +288,15 @@ class SVGDEnsemble(SIPPO):
         reset_num_timesteps: bool = True,
         progress_bar: bool = False,
     ) -> SelfEnsemble:
-        return super().learn(total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar)
+        super().learn(total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar)
+        self._mirror(range(self.n_agents), whole=True)
+        return self
 
     def collect_rollouts(
         self, env: VecEnv, callback: BaseCallback, rollout_buffer: RolloutBuffer, n_rollout_steps: int
     ) -> bool:
+        if self._has_roles:
+            self._split_edited_teams()
         complete = self._collect(env, callback, rollout_buffer, n_rollout_steps, self._exchange.n_ranks)
         if not all(self._exchange.collect(complete)):
             return False
@@ -257,18 +305,36 @@ class SVGDEnsemble(SIPPO):
         callback.on_rollout_end()
         return True
 
+    def _repel(self, learners: list[Agent], rollouts: list[Rollout]) -> None:
+        """Explorers are repelled, or under the published rule all agents. The others' advantages are NaN."""
+        diversity, published = self._diversity, self.kernel == "js" and self.n_agents > 1 and not self._has_roles
+        coef = 1.0 if published else current_value(self.repulsion_coef, self)  # which weights the gradient instead
+        self._repulsion = np.full((self.n_steps, self.n_envs), np.nan, np.float32)
+        for (index, envs), learner, rollout in zip(self._envs_by_agent().items(), learners, rollouts, strict=True):
+            agent = self._local.start + index
+            if published or diversity.exploring[agent]:
+                self._repulsion[:, envs] = diversity.repulsion_advantages(agent, learner, rollout, self.temperature, coef)
+
+    def _repulsion_by_row(self) -> np.ndarray:
+        """Laid out as the buffer's advantages are, which ``get`` changes."""
+        buffer = self.rollout_buffer
+        return (self._repulsion.T if buffer.generator_ready else self._repulsion).reshape(buffer.advantages.shape)
+
     def _after_mixing(self, rollouts: list[Rollout]) -> None:
-        diversity, learners = self._diversity, [agent._agent for agent in self._local_agents()]
-        self._repulsion_advantages = diversity.repulsion_advantages(learners, rollouts, self.temperature, self._exchange)
+        diversity, crews = self._diversity, self._crews.local
+        learners = [self.agents[crew[0]]._agent for crew in crews]
+        diversity.observe(crews, learners, rollouts, self._exchange)
+        self._repel(learners, rollouts)
         self.policy = self.best_agent.policy
-        scores, pairs = diversity.scores, ~np.eye(self.n_agents, dtype=bool)
+        scores, pairs = diversity.scores.means, ~np.eye(self.n_agents, dtype=bool)
         metrics = {f"agent_{index}_return": score for index, score in enumerate(scores) if np.isfinite(score)}
         if metrics:
-            metrics |= {"best_return": scores.max(), "best_agent": scores.argmax()}
+            agents, means = diversity.ranking()
+            metrics |= {"best_return": means[0], "best_agent": agents[0]} if np.isfinite(means[0]) else {}
         if self.n_agents > 1:
             metrics |= {"js_mean": diversity.divergence[pairs].mean(), "kernel_mean": self.kernel_matrix[pairs].mean()}
         if self._has_roles:
-            metrics["n_exploring"] = diversity.roles.exploring.sum()
+            metrics |= {"n_exploring": diversity.roles.exploring.sum(), "n_teams": len(diversity.roles.teams)}
         for name, value in metrics.items():
             self.logger.record(f"ensemble/{name}", float(value))
 
@@ -277,38 +343,86 @@ class SVGDEnsemble(SIPPO):
         return isinstance(space, spaces.Box) and len(space.shape) == 1 and not Normalization(self.env).active
 
     def _coupling(self, networks: Networks) -> Coupling | None:
-        if self.n_agents == 1 or (self.kernel == "independent" and not self._has_roles):
-            return None
         if self._has_roles and isinstance(networks, StackedNetworks) and self._sees_raw_vectors():
             networks.standardize_inputs(*self._diversity.state_scale())
-        kernel = {"js": js_kernel(self._diversity.divergence, self.temperature), "independent": np.eye(self.n_agents)}
-        exploring = self._diversity.roles.exploring if self._has_roles else None
+        if self.n_agents == 1 or self.kernel == "independent" or self._has_roles:
+            return None
+        kernel = self.kernel_matrix if self.kernel == "js" else None
         coef = current_value(self.repulsion_coef, self)
-        direction = SteinDirection(networks, self._exchange, kernel.get(self.kernel), coef, self.temperature, exploring)
-        advantages = self._repulsion_advantages
-        if advantages is not None and self.rollout_buffer.generator_ready:
-            advantages = advantages.T
-        return Coupling(direction, None if advantages is None else advantages.ravel())
+        direction = SteinDirection(networks, self._exchange, kernel, coef, self.temperature)
+        return Coupling(direction, self._repulsion_by_row().ravel() if self.kernel == "js" else None)
 
     def train(self) -> None:
+        policies = [agent.policy for agent in self.agents]
+        split = [SplitTeam(policies, *team) for team in self._crews.split_teams()]
+        # The first update also rescales the weights for raw inputs, and that is no step to stretch.
+        divergences = self._divergences if self._n_updates else lambda: np.zeros(self.n_agents)
+        buffer, advantages, repulsion = self.rollout_buffer, self.rollout_buffer.advantages, self._repulsion_by_row()
+        if self._has_roles:  # an explorer follows its repulsion alone
+            buffer.advantages = np.where(np.isnan(repulsion), advantages, repulsion)
         super().train()
+        buffer.advantages = advantages
+        self._since_mirrored += self.n_steps * self.n_envs // self._n_local
+        self._mirror(self._crews.by_learner, whole=self._since_mirrored >= _MIRROR_STEPS)
+        self._since_mirrored *= self._since_mirrored < _MIRROR_STEPS
+        self._follow_learners()
+        for team in split:
+            team.merge(divergences)
+        if self._has_roles:
+            with blas_threads():
+                self._change_roles()
+        self.policy = self.best_agent.policy
         for agent in self.agents:
             agent.num_timesteps, agent._n_updates = self.num_timesteps // self.n_agents, self._n_updates
         if self._exchange.n_ranks > 1:
-            self._mirror_other_ranks()
-        for target, source in self._diversity.relocations:
-            self.agents[target]._agent.copy_from(self.agents[source]._agent)
+            self.logger.record("ensemble/bytes_sent", self._exchange.bytes_sent)
+            self._exchange.bytes_sent = 0
 
-    def _mirror_other_ranks(self) -> None:
-        """So that rank 0 can evaluate and save all agents at any step, without asking the others."""
-        own = [(agent.get_parameters(), agent._extra_state() | {"demonstrations": FRESH}) for agent in self._local_agents()]
-        everyone = [state for of_rank in self._exchange.collect(own) for state in of_rank]
-        for agent, (parameters, state) in zip(self.agents, everyone, strict=True):
-            if agent not in self._local_agents():
-                agent.set_parameters(parameters)
-                agent._load_extra_state(state)
-        self.logger.record("ensemble/bytes_sent", self._exchange.bytes_sent)
-        self._exchange.bytes_sent = 0
+    def _divergences(self) -> np.ndarray:
+        """The KL divergence of each agent from the policy that played its rollout."""
+        networks = GeneralNetworks([agent.policy for agent in self._local_agents()])
+        self.policies.train(False)
+        batch = Batch.from_buffer(self.rollout_buffer, self._n_local)
+        rows = batch.rows[:, :: -(-batch.rows.shape[1] // _KL_SAMPLES)]
+        with np.errstate(over="ignore", invalid="ignore"):
+            own = approx_kl(batch.evaluate(networks, rows)[1] - batch.log_probs[rows]).mean(1, dtype=np.float64)
+        return self._exchange.concatenate(own)
+
+    def _change_roles(self) -> None:
+        was_exploring, moves = self._diversity.roles.exploring.copy(), self._diversity.reassign()
+        self._mirror({source for agent, source, _ in moves if agent // self._n_local != source // self._n_local}, whole=True)
+        for agent, source, start in moves:
+            learner, model = self.agents[agent]._agent, self.agents[source]._agent
+            if start != Start.EXPLORE:
+                learner.become(model)
+            if start != Start.JOIN:
+                learner.copy_from(model)
+            if start == Start.EXPLORE_AFRESH:
+                learner.forget_actions()
+        for agent in np.flatnonzero(self._diversity.exploring).tolist():
+            self.agents[agent]._agent.start_exploring(afresh=not was_exploring[agent])
+        self._regroup()
+
+    def _mirror(self, agents: Collection[int], whole: bool) -> None:
+        """Bring every rank's copy of these agents up to date, so that rank 0 can evaluate and save without asking.
+
+        :param whole: Whether to send more than the weights: the optimiser, the stored episodes and the other networks
+        """
+        if self._exchange.n_ranks == 1 or not agents:
+            return
+        own = {index: self.agents[index] for index in range(self.n_agents)[self._local] if index in agents}
+        states = {
+            index: (agent.get_parameters(), agent._extra_state() | {"demonstrations": FRESH})  # which all ranks have
+            if whole
+            else ({"policy": agent.policy.state_dict()}, None)
+            for index, agent in own.items()
+        }
+        for of_rank in self._exchange.collect(states):
+            for index in of_rank.keys() - own.keys():
+                parameters, rest = of_rank[index]
+                self.agents[index].set_parameters(parameters, exact_match=whole)
+                if whole:
+                    self.agents[index]._load_extra_state(rest)
 
     def credit(self, observations: Any, actions: Any, rewards: Any) -> np.ndarray:
         """That of the best agent. See ``SIPPO.credit``."""
@@ -342,7 +456,8 @@ class SVGDEnsemble(SIPPO):
         return [f"policies.{index}{part}" for index in range(self.n_agents) for part in ("", ".optimizer")], []
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "agents", "_diversity", "_exchange", "_statistics", "_repulsion_advantages"]
+        own = ["agents", "_diversity", "_crews", "_exchange", "_statistics", "_repulsion", "_since_mirrored"]
+        return [*super()._excluded_save_params(), *own]
 
     @classmethod
     def _needed_for_setup(cls, state: dict[str, Any]) -> dict[str, Any]:
@@ -358,4 +473,5 @@ class SVGDEnsemble(SIPPO):
             if self.use_sde:  # SB3's load resamples only the noise of ``self.policy``
                 agent.policy.reset_noise()
         self._diversity.load_state_dict(state["diversity"])
+        self._crews = Crews(self._diversity.captains, self._local)
         self.policy = self.best_agent.policy

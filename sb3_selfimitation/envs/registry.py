@@ -36,6 +36,9 @@ def make_sparse(task: str, threshold: float, **kwargs: Any) -> gym.Env:
 
 def register_envs() -> None:
     gym.register("DeceptiveMaze-v0", "sb3_selfimitation.envs.maze:DeceptiveMaze", max_episode_steps=250)
+    gym.register("RandomMaze-v0", "sb3_selfimitation.envs.layouts:random_maze", max_episode_steps=250)
+    gym.register("FourGoals-v0", "sb3_selfimitation.envs.layouts:four_goals", max_episode_steps=100)
+    gym.register("TwoRoutes-v0", "sb3_selfimitation.envs.layouts:two_routes", max_episode_steps=150)
     for task in TASKS:
         base = gym.spec(f"{task}-v5")
         limit = base.max_episode_steps

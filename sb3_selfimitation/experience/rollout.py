@@ -74,22 +74,23 @@ class Rollout:
         actions = self.encoder.actions(self.actions)
         return Steps(states, actions, next_states, self.rewards, self.starts, self.dones, self.terminated)
 
-    def _window(self, steps: slice, envs: slice) -> "Rollout":
+    def _window(self, steps: slice, envs: slice | np.ndarray) -> "Rollout":
+        column = {env: index for index, env in enumerate(np.arange(self.dones.shape[1])[envs].tolist())}
         last = self.last_observations if steps.stop == len(self.dones) else take(self.observations, steps.stop)
         return replace(
             self,
             last_observations=take(last, envs),
             final_observations={
-                (step - steps.start, env - envs.start): final
+                (step - steps.start, column[env]): final
                 for (step, env), final in self.final_observations.items()
-                if steps.start <= step < steps.stop and envs.start <= env < envs.stop
+                if steps.start <= step < steps.stop and env in column
             },
             action_masks=None if self.action_masks is None else self.action_masks[steps, envs],
             gaps=tuple(step - steps.start for step in self.gaps if steps.start <= step < steps.stop),
             **{name: take(getattr(self, name), (steps, envs)) for name in _BY_STEP},
         )
 
-    def columns(self, envs: slice) -> "Rollout":
+    def columns(self, envs: slice | np.ndarray) -> "Rollout":
         """The part that one agent played."""
         return self._window(slice(0, len(self.dones)), envs)
 

@@ -7,8 +7,9 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 
 from sb3_selfimitation.plots.credit import plot_credit
+from sb3_selfimitation.plots.solutions import plot_solutions
 
-__all__ = ["plot_credit", "plot_curves", "plot_kernel_matrix", "plot_state_density"]
+__all__ = ["plot_credit", "plot_curves", "plot_kernel_matrix", "plot_solutions", "plot_state_density"]
 
 
 def plot_curves(axes: Axes, curves: Mapping[str, Sequence[tuple[np.ndarray, np.ndarray]]]) -> None:

@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from sb3_selfimitation.saving.state import FRESH
 
 State = dict[str, Any]
@@ -43,11 +45,30 @@ def _agent_from_1(old: State, action_rng: Any) -> State:
     }
 
 
+def _diversity_from_1(old: State) -> State:
+    """Each agent that was not exploring is a team of its own. The lowest return stands for the first ones."""
+    roles, n_agents = old["roles"], len(old["divergence"])
+    lowest, highest = roles["lowest"], roles["highest"]
+    return _without(old, "recent_returns") | {
+        "novelty": _without(old["novelty"], "rng"),
+        "roles": _without(roles, "since_discovery", "lowest", "highest")
+        | {"captains": np.arange(n_agents), "ages": roles["since_discovery"]}
+        | _fresh("finds", "curves", "since_pay", "since_sizing"),
+        "scores": {
+            "recent": old["recent_returns"],
+            "first": [lowest] * (lowest <= highest),
+            "lowest": lowest,
+            "highest": highest,
+        },
+        "behaviours": FRESH,
+    }
+
+
 def _from_1(kind: str, old: State) -> State:
     if kind == "SIPPO":
         return _agent_from_1(old["imitation"], old["action_rng"])
     if kind == "SVGDEnsemble":
-        diversity = old["diversity"] | {"novelty": _without(old["diversity"]["novelty"], "rng")}
+        diversity = _diversity_from_1(old["diversity"])
         return {"agents": [_from_1("SIPPO", agent) for agent in old["agents"]], "diversity": diversity}
     if kind == "SelfImitationCallback":
         waiting = [[dict(zip(("observations", "actions", "rewards"), each, strict=True))] for each in old["demonstrations"]]

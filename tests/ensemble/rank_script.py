@@ -48,7 +48,7 @@ elif name == "hangs":
     SVGDEnsemble("MlpPolicy", "CartPole-v1", **SMALL).learn(256)
 else:
     for kernel in ("js", "rbf"):
-        model = SVGDEnsemble("MlpPolicy", "CartPole-v1", kernel=kernel, **SMALL)
+        model = SVGDEnsemble("MlpPolicy", "CartPole-v1", kernel=kernel, explore=False, **SMALL)
         model.learn(1024, CheckpointCallback(200, f"{name}_rank_{rank}", kernel)).save(f"{name}_rank_{rank}/{kernel}")
     env = VecNormalize(make_vec_env("CartPole-v1", 4))
     SVGDEnsemble("MlpPolicy", env, **SMALL).learn(1024, lambda step, _: step["self"].num_timesteps < 900)
@@ -59,3 +59,9 @@ else:
         assert len({agent.policy.parameters_to_vector().tobytes() for agent in model.agents}) == 1
         first = model.agents[0].policy.parameters_to_vector()
         Path(f"{name}_seed_{seed is not None}_{rank}").write_bytes(first.tobytes() + model.learn(512).kernel_matrix.tobytes())
+    # The first team is on both ranks. It earns nothing, so by the end most have left it to explore.
+    model = SVGDEnsemble("MlpPolicy", "TwoRoutes-v0", **SMALL | {"n_steps": 512, "batch_size": 256}).learn(4096)
+    assert len({agent.policy.parameters_to_vector().tobytes() for agent in model.agents}) == 2
+    model.learn(8192, reset_num_timesteps=False)
+    assert model._diversity.exploring.sum() > 1
+    Path(f"{name}_teams_{rank}").write_bytes(b"".join(agent.policy.parameters_to_vector().tobytes() for agent in model.agents))

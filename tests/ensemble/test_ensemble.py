@@ -12,7 +12,6 @@ from tasks import FAST, Counter, Drift, Quit, Watch, weights
 from sb3_selfimitation import SIPPO, SVGDEnsemble
 from sb3_selfimitation.engine.general import GeneralNetworks
 from sb3_selfimitation.engine.stacked import StackedNetworks
-from sb3_selfimitation.ensemble.roles import PATIENCE, Roles
 from sb3_selfimitation.ensemble.visitation import Visitation
 from sb3_selfimitation.envs import EpisodicReward
 
@@ -42,7 +41,7 @@ def test_stacked_and_general_updates_agree(kernel):
 
     def run(networks):
         model = SVGDEnsemble("MlpPolicy", make_vec_env(Drift, 6), n_agents=3, kernel=kernel, explore=False, **FAST)
-        switch = Watch(rollout_end=lambda _: setattr(model, "_networks", lambda: networks(list(model.policies))))
+        switch = Watch(rollout_end=lambda _: setattr(model, "_networks", lambda _: networks(list(model.policies))))
         return weights(model.learn(1, switch))
 
     np.testing.assert_allclose(run(StackedNetworks), run(GeneralNetworks), atol=1e-5)
@@ -133,28 +132,16 @@ def test_the_signature_lists_every_argument():
         return {each.name: each.default for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)}
 
     own = defaults(SVGDEnsemble)
-    assert list(own.items())[: len(defaults(PPO))] == list(defaults(PPO).items())
+    assert list(own.items())[: len(defaults(PPO))] == list((defaults(PPO) | {"n_steps": None}).items())
     assert own.keys() - defaults(PPO).keys() - defaults(SIPPO).keys() == {
         "n_agents",
         "kernel",
         "temperature",
         "repulsion_coef",
     }
-    assert own.items() >= (defaults(SIPPO) | {"explore": None}).items()
+    assert own.items() >= (defaults(SIPPO) | {"n_steps": None}).items()
     model = SVGDEnsemble("MlpPolicy", "CartPole-v1", 0.01, 32, 16, n_best_episodes=3)
     assert {(each.learning_rate, each.n_steps, each.n_best_episodes) for each in (model, *model.agents)} == {(0.01, 32, 3)}
-
-
-def test_roles():
-    roles, scores, nobody = Roles(4), np.array([1.0, 5.0, 2.0, 0.0]), np.zeros(4, bool)
-    roles.update([[1], [5], [2], [0]], 100, scores, np.array([0, 0, 0, 1], bool))
-    assert list(roles.exploring) == [True, False, True, False]
-    roles.update([[0] * PATIENCE[0]] * 4, PATIENCE[1], scores, nobody)
-    assert list(roles.exploring) == [True, False, True, True]
-    assert roles.relocations(np.array([0.1, 9, 3, 1]), 1, np.random.default_rng(0)) == [(0, 2), (3, 2)]
-    assert roles.relocations(np.array([3.2, 9, 3, 3.1]), 1, np.random.default_rng(0)) == [(2, 1)]
-    roles.update([[9], [5], [2], [0]], 100, scores, nobody)
-    assert not roles.exploring[0]
 
 
 def test_training_on_standardised_inputs_leaves_an_ordinary_policy():

@@ -189,12 +189,12 @@ def test_a_callback_saves_them_before_and_after_it_has_learned():
         assert mean_return(model) > 9
 
 
-def test_an_ensemble_clones_every_agent_from_one_copy():
-    model = sides(SVGDEnsemble, n_agents=2)
+def test_an_ensemble_clones_all_but_its_explorers_from_one_copy():
+    model = sides(SVGDEnsemble, n_agents=4)
     model.add_demonstrations(iter(shown(rewards=False)))
-    assert all(accuracy(agent) > 0.95 for agent in model.learn(1).agents)
+    assert all(accuracy(agent) > 0.95 for agent in model.learn(1).agents[:3])
     model.save("model")
-    first, second = (agent._agent.demonstrations.episodes for agent in SVGDEnsemble.load("model").agents)
+    first, second = (agent._agent.demonstrations.episodes for agent in SVGDEnsemble.load("model").agents[:2])
     assert len(first) == 30
     assert first[0]["observations"] is second[0]["observations"]
 

@@ -1,0 +1,60 @@
+"""What explorers' episodes show that the teams do not know."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from sb3_selfimitation.agent import Agent
+from sb3_selfimitation.ensemble.behaviours import Behaviours
+from sb3_selfimitation.ensemble.roles import Find, Roles
+from sb3_selfimitation.experience.rollout import Rollout
+from sb3_selfimitation.functional.observations import take
+
+_PATH_POINTS = 16
+_SURPRISE = 0.25  # by how much a reward must beat all that a team knows, as a share of their range
+
+
+class Rewards(NamedTuple):
+    """What an agent has been paid for single steps.
+
+    :param usual: The median in its rollout
+    :param low, high: The range in that and in its stored episodes
+    :param peak: The largest in its stored episodes. An explorer's are those that have just ended.
+    :param path: An explorer's states on the way to that reward
+    """
+
+    usual: float
+    low: float
+    high: float
+    peak: float
+    path: np.ndarray | None
+
+
+def rewards_of(learner: Agent, rollout: Rollout, exploring: bool) -> Rewards:
+    episodes, usual = learner.best.episodes, float(np.median(rollout.rewards))
+    known = np.concatenate([rollout.rewards.ravel(), *(episode["rewards"] for episode in episodes)])
+    peak, path = -np.inf, None
+    if exploring and (own := [each for each, given in zip(episodes, learner.best.is_demonstration, strict=True) if not given]):
+        episode = max(own, key=lambda episode: episode["rewards"].max())
+        peak = float(episode["rewards"].max())
+        arrival = int(np.argmax(episode["rewards"] >= min(peak, (peak + usual) / 2)))
+        steps = np.linspace(0, arrival, _PATH_POINTS).round().astype(int)
+        path = learner.encoder.states(take(episode["observations"], steps), _PATH_POINTS)
+    return Rewards(usual, float(known.min()), float(known.max()), peak, path)
+
+
+def judge(rewards: Sequence[Rewards], record_returns: np.ndarray, roles: Roles, behaviours: Behaviours) -> np.ndarray:
+    """Each agent's ``Find``."""
+    known = [each for each, exploring in zip(rewards, roles.exploring, strict=True) if not exploring]
+    low, high = min(each.low for each in known), max(each.high for each in known)
+    finds = np.zeros(len(rewards), int)
+    for agent, each in enumerate(rewards):
+        if each.path is None:
+            continue
+        if record_returns[agent] or each.peak > high + _SURPRISE * (high - low):
+            finds[agent] = Find.RECORD
+        elif each.peak > max(each.usual, (each.usual + high) / 2):
+            new = behaviours.are_new(each.path, list(roles.teams))
+            finds[agent] = Find.PLACE if new[-1] else Find.WAY if new.any() else Find.NOTHING
+    return finds

@@ -1,0 +1,126 @@
+from functools import partial
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from stable_baselines3.common.env_util import make_vec_env
+from tasks import FAST, Drift, weights
+
+from sb3_selfimitation import SIPPO, SVGDEnsemble
+from sb3_selfimitation.ensemble.behaviours import Behaviours
+from sb3_selfimitation.ensemble.crews import Crews
+from sb3_selfimitation.ensemble.roles import GRACE, PATIENCE, REVIEW, Find, Roles, Start
+from sb3_selfimitation.ensemble.scores import Scores
+from sb3_selfimitation.ensemble.sharing import SplitTeam
+
+PLACES = np.array([(1, 0), (0, 1), (-1, 0), (0, -1)], np.float32)
+
+
+class World:
+    """Eight agents' roles. A test says what each team earns and where it is, and each round is one review."""
+
+    def __init__(self):
+        self.roles, self.scores, self.behaviours = Roles(8), Scores(8), Behaviours(8, 2)
+        self.scores.update([[0.0, -1.0, 1.0]] * 8)
+        self.behaviours.strides[:], self.behaviours.farthest[:] = 0.02, PLACES[0]
+
+    def play(self, teams, n_rounds=1, finds=None, reach=None):
+        for _ in range(n_rounds):
+            earned = [teams.get(captain, (0, 0)) for captain in self.roles.captains]
+            returns = [[float(value)] * REVIEW[0] for value, _ in earned]
+            self.behaviours.samples[:] = PLACES[[place for _, place in earned], None]
+            self.scores.update(returns)
+            self.roles.record(returns, np.tile(REVIEW, (8, 1)), False)
+            found = np.array([(finds or {}).get(agent, Find.NOTHING) for agent in range(8)])
+            far = np.arange(8.0) + 100 if reach is None else np.array(reach)
+            self.moves = self.roles.reassign(found, far, self.scores, self.behaviours, np.random.default_rng(0))
+        return {captain: len(members) for captain, members in self.roles.teams.items()}
+
+
+@pytest.fixture
+def stalled():
+    world = World()
+    assert world.play({0: (10, 0)}, 8) == {0: 2}
+    return world
+
+
+def test_all_but_a_scout_learn_together_while_they_improve():
+    world = World()
+    assert all(world.play({0: (value, 0)}) == {0: 7} for value in range(2, 40))
+
+
+def test_a_record_draws_all_spare_agents_and_replaces_a_poor_leader(stalled):
+    assert stalled.play({0: (10, 0)}, finds={3: Find.RECORD}) == {0: 1, 3: 6}
+    assert {(move.source, move.start) for move in stalled.moves} == {(3, Start.JOIN)}
+    assert stalled.roles.exploring[7]  # it reached furthest
+    assert stalled.play({0: (10, 0), 3: (100, 1)}) == {3: 7}
+
+
+@pytest.mark.parametrize(("earned", "kept"), [((9, 1), True), ((7, 1), False), ((9, 0), False)])
+def test_a_lesser_find_is_kept_if_it_is_good_and_different(stalled, earned, kept):
+    assert 3 in stalled.play({0: (10, 0)}, finds={3: Find.PLACE})
+    assert (3 in stalled.play({0: (10, 0), 3: earned}, 9)) == kept
+
+
+def test_explorers_that_find_nothing_join_the_teams(stalled):
+    stalled.play({0: (10, 0)}, finds={3: Find.PLACE})
+    assert stalled.play({0: (10, 0), 3: (9, 1)}, (GRACE + 8) * PATIENCE[0] // REVIEW[0]) == {0: 4, 3: 3}
+
+
+def test_an_explorer_that_lags_copies_one_at_a_frontier(stalled):
+    stalled.play({0: (10, 0)})
+    lagging, pioneer = np.flatnonzero(stalled.roles.exploring)[:-1], 7
+    stalled.play({0: (10, 0)}, reach=[1] * 7 + [5])
+    assert stalled.moves == [(agent, pioneer, Start.EXPLORE) for agent in lagging]
+
+
+def test_noise_is_not_progress():
+    scores, rng = Scores(1), np.random.default_rng(0)
+    scores.update([[0.0]])
+    assert np.mean([scores.progress(rng.normal(size=80).tolist()) > 0 for _ in range(200)]) < 0.06
+    assert scores.progress((np.linspace(0, 10, 80) + rng.normal(size=80)).tolist()) > 0.4
+
+
+def test_crews_are_a_teams_members_on_one_rank():
+    crews = Crews(np.array([6, 1, 6, 6, 6, 5, 6, 6]), slice(4, 8))
+    assert crews.by_learner == {0: [0, 2, 3], 1: [1], 5: [5], 6: [6, 4, 7]}
+    np.testing.assert_equal(crews.envs(2), {1: slice(2, 4), 2: [4, 5, 0, 1, 6, 7]})
+    np.testing.assert_equal(crews.cohorts(), [[[1]], [[2, 0, 3]]])
+    np.testing.assert_equal(crews.split_teams(), [([0, 2, 3, 4, 6, 7], 2)])
+
+
+def test_a_team_makes_the_update_of_one_agent_with_all_its_envs():
+    """Three of the four agents are a team. A single agent gets their part of the same rollout."""
+    capped = partial(Drift, reward=lambda state, _: min(state[0], 0))  # so that the scout finds nothing
+    env = partial(make_vec_env, lambda: gym.wrappers.ReshapeObservation(capped(), (3, 1)))  # not rescaled, as vectors are
+    ensemble = SVGDEnsemble("MlpPolicy", env(4), n_agents=4, **FAST)
+    single = SIPPO("MlpPolicy", env(3), **FAST | {"batch_size": 3 * FAST["batch_size"]})
+    single.policy.load_state_dict(ensemble.policy.state_dict())
+    ensemble.learn(1)
+    assert list(ensemble._diversity.captains) == [0, 0, 0, 3]
+    single._setup_learn(1)
+    for name in ("observations", "actions", "log_probs", "values", "advantages", "returns"):
+        getattr(single.rollout_buffer, name)[:] = getattr(ensemble.rollout_buffer, name)[:, :3]
+    single.train()
+    for member in ensemble.agents[:3]:
+        np.testing.assert_allclose(weights(member), weights(single), atol=1e-6)
+    assert len(ensemble.agents[0].best_episodes) == 3
+
+
+def test_weights_that_the_user_sets_are_not_lost_in_the_team():
+    ensemble = SVGDEnsemble("MlpPolicy", "CartPole-v1", n_agents=4, learning_rate=0, **FAST).learn(128)
+    ensemble.agents[1].policy.action_net.bias.data += 5
+    ensemble.learn(1, reset_num_timesteps=False)
+    assert any(agent.policy.action_net.bias.min() > 4 for agent in ensemble.agents)
+
+
+@pytest.mark.parametrize(("after", "stretch"), [(1.0, 1.0), (0.64, 1.25), (0.0, 2**0.5)])
+def test_ranks_merge_their_updates_at_full_length(after, stretch):
+    policies = [SIPPO("MlpPolicy", "CartPole-v1", seed=0).policy for _ in range(2)]
+    team, divergences = SplitTeam(policies, np.arange(2), 2), iter([np.ones(2), np.full(2, after)])
+    for policy, step in zip(policies, (1, 3), strict=True):
+        policy.action_net.bias.data += step
+        policy.value_net.bias.data += step
+    team.merge(divergences.__next__)
+    for policy in policies:
+        np.testing.assert_allclose([policy.action_net.bias[0].item(), policy.value_net.bias.item()], [2 * stretch, 2], 1e-6)
