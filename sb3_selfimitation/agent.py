@@ -195,7 +195,8 @@ class Agent(Stateful):
             agreement=self.adapter.streams["imitation"].agreement,
             furthest_lead=self.furthest.lead(0.0),
             novelty_agreement=self.adapter.streams["novelty"].agreement,
-            drought=max(self.signal.drought, self.signal.since_gain),
+            drought=self.signal.drought,
+            repeatability=self.visits.repeatability,
             randomness=self.randomness.share,
             uncloned_lead=self.examples.lead() if len(self.examples.unbeaten()) else None,
         )

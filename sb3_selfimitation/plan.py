@@ -46,6 +46,7 @@ class Evidence:
     furthest_lead: float = 0.0
     novelty_agreement: float = 0.0
     drought: float = 0.0
+    repeatability: float = 1.0
     randomness: float = 1.0
     demonstrated_share: float = 0.0
     uncloned_lead: float | None = None

@@ -21,10 +21,11 @@ class Cells(Stateful):
     positions, get finer cells than fast ones, such as joint speeds, of which any value is a few steps away.
     """
 
-    saved = ("origin", "density")
+    saved = ("origin", "density", "is_exact")
 
     def __init__(self, n_features: int):
         self.origin, self.density = np.zeros((2, n_features), np.float32)  # cells per unit
+        self.is_exact = False  # whether states in one cell differ only in what is left out
         self._salt = np.random.default_rng(0).integers(1 << 20, size=(n_features, 2)).astype(np.float64)
 
     def fit(self, before: np.ndarray, actions: np.ndarray, after: np.ndarray) -> bool:
@@ -38,9 +39,9 @@ class Cells(Stateful):
         strides = np.sqrt(np.mean(changes**2, axis=0, dtype=np.float64))
         fixed = ~whole & (strides <= 1e-4 * extent)
         clock = varies & (changes.std(0) < 0.01 * np.abs(changes.mean(0)))
-        noise = np.zeros_like(varies)
-        noise[varies] = _is_noise(after[:, varies], np.hstack([before[:, varies], actions, actions**2]))
-        used = ~(fixed | noise)
+        noise = (after != ordered[len(ordered) // 2]).sum(0) > 20  # of a rarer feature the sample tells too little
+        noise[noise] = _is_noise(after[:, noise], np.hstack([before[:, varies], actions, actions**2]))
+        used = ~(fixed | (noise & varies))
         if (used & varies & ~clock).any():
             used &= ~clock
 
@@ -55,9 +56,9 @@ class Cells(Stateful):
             while (np.rint(scale * ends[0]) != np.rint(scale * ends[1])).any(1).mean() > _CROSSING_SHARE:
                 scale *= 0.8
             density[smooth] *= scale
-        if self.density.any() and ((density <= 2 * self.density) & (self.density <= 2 * density)).all():
+        if self.density.any() and ((density > 2 * self.density) | (self.density > 2 * density)).mean() < 0.1:
             return False
-        self.origin[:], self.density[:] = origin, density
+        self.origin[:], self.density[:], self.is_exact = origin, density, not smooth.any()
         return True
 
     def __call__(self, states: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ from sb3_selfimitation.saving.state import Stateful
 
 _SAMPLE = 1000  # the first steps, from which the running cost is learned
 _HALF_LIFE = 30  # episodes
+_DROUGHT_HALF_LIFE = 50  # gains
 _LONGEST_WAIT = 100_000  # steps that count as an episode, where none ends
 
 
@@ -39,7 +40,7 @@ class Signal(Stateful):
         self.costs: np.ndarray = np.zeros(0)  # the least and the greatest reward that is just the running cost
         self.totals = np.zeros(3)  # fading sums of gains, losses and episodes
         self.n_episodes, self.longest, self.last_at_limit = 0.0, 0, 0.0
-        self.drought = 0.0  # the mean number of steps between the latest gains, or since the last one if that is more
+        self.drought = 0.0  # the most steps that have passed without a gain. Later gains make it fade.
         self.since_gain = 0
         self.informed = False  # whether there has been any gain or loss
         self.interrupt()
@@ -73,10 +74,8 @@ class Signal(Stateful):
         self.n_episodes += float(n_episodes)
         self.totals *= 0.5 ** (n_episodes / _HALF_LIFE)
         self.totals += gains.sum(), losses.sum(), n_episodes
-        self.since_gain += steps.dones.size
-        if gains.any():
-            self.drought += (1 - 0.5 ** int(gains.sum())) * (self.since_gain / int(gains.sum()) - self.drought)
-            self.since_gain = 0
+        self.since_gain = 0 if gains.any() else self.since_gain + steps.dones.size
+        self.drought = max(self.since_gain, self.drought * 0.5 ** (int(gains.sum()) / _DROUGHT_HALF_LIFE))
         self.informed = bool(self.informed or gains.any() or losses.any())
 
     @property

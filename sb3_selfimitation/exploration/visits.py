@@ -4,6 +4,7 @@ from collections import Counter
 
 import numpy as np
 
+from sb3_selfimitation.experience.moments import Moments
 from sb3_selfimitation.experience.steps import RewardSource, Steps
 from sb3_selfimitation.exploration.cells import Cells
 
@@ -15,7 +16,7 @@ RARE = 10  # a cell that no more episodes than this have reached is not yet know
 class Visits(RewardSource):
     """Pays ``1 / sqrt(1 + n)`` for an episode's first step into a cell that n earlier episodes have reached."""
 
-    saved = ("cells", "table", "n_steps", "next_fit", "known_share", "uncounted")
+    saved = ("cells", "table", "n_steps", "next_fit", "known_share", "repeats", "uncounted")
     growing = ("table", "uncounted")
     metric, learns_first, always_learns = "novelty", False, True
 
@@ -23,6 +24,7 @@ class Visits(RewardSource):
         self.cells, self._counts = Cells(n_features), Counter[int]()
         self.n_steps = self.next_fit = 0
         self.known_share = 0.0  # of the latest steps, those in known cells
+        self.repeats = Moments(1, memory=2000)  # whether a discrete action led from a cell to where it led before
         self.uncounted = np.zeros((0, n_features), np.float32)  # visits from before there is a grid
         self._sample: list[list[np.ndarray]] = []
         self._seen: dict[int, set[int]] = {}  # by env, in its current episode
@@ -75,6 +77,20 @@ class Visits(RewardSource):
             self.uncounted = self.uncounted[:0].copy()
             self._sample, self.next_fit = [], 4 * self.n_steps
 
+    def _compare_outcomes(self, steps: Steps, outcomes: np.ndarray) -> None:
+        moves = ~steps.dones[:-1]
+        actions = steps.actions[1:][moves] @ np.sqrt(2.0 + np.arange(steps.actions.shape[-1]))
+        order = np.lexsort((actions, origins := outcomes[:-1][moves]))
+        origins, actions, outcomes = origins[order], actions[order], outcomes[1:][moves][order]
+        alike = (origins[1:] == origins[:-1]) & (actions[1:] == actions[:-1])
+        if alike.any():
+            self.repeats.update((outcomes[1:] == outcomes[:-1])[alike].astype(float))
+
+    @property
+    def repeatability(self) -> float:
+        """The share of steps whose outcome is no matter of chance, as far as the run shows."""
+        return float(self.repeats.mean[0]) if self.repeats.count > 100 else 1.0
+
     def observe(self, steps: Steps) -> dict[str, float]:
         self.n_steps += steps.dones.size
         if self.n_steps >= self.next_fit:
@@ -83,6 +99,8 @@ class Visits(RewardSource):
             cells = self.cells(steps.next_states)
             firsts, self._seen = self._firsts(cells, steps)
             self._counts.update(cells[firsts].tolist())
+            if self.cells.is_exact:
+                self._compare_outcomes(steps, cells)
             self.known_share = float(np.mean(self._lookup(cells.ravel()[::7]) > RARE))
         if len(self._counts) > _MAX_CELLS:
             self._counts = Counter(dict(self._counts.most_common(_MAX_CELLS // 2)))
