@@ -194,7 +194,6 @@ class Agent(Stateful):
             credit_quality=env.credit_quality,
             agreement=self.adapter.streams["imitation"].agreement,
             furthest_lead=self.furthest.lead(0.0),
-            novelty_agreement=self.adapter.streams["novelty"].agreement,
             drought=self.signal.drought,
             repeatability=self.visits.repeatability,
             randomness=self.randomness.share,

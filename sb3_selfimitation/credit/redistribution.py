@@ -7,6 +7,7 @@ import numpy as np
 from sb3_selfimitation.credit.lag import LagWatch
 from sb3_selfimitation.credit.recall import Recall
 from sb3_selfimitation.credit.reward_model import CONSTANT, MAX_ROWS, PayoutModel, RewardBasis
+from sb3_selfimitation.credit.segments import REACH, Closed, Segments
 from sb3_selfimitation.credit.timing import Timing
 from sb3_selfimitation.credit.trust import StartBaseline
 from sb3_selfimitation.experience.features import Encoder
@@ -34,6 +35,7 @@ class Redistribution(RewardSource):
 
     saved = (
         *("basis", "states", "features", "timing", "lag_watch", "by_segment", "by_last_step", "by_start"),
+        *("by_early_steps", "prefers_early"),
         *("mode", "steps_since_fit", "rows_since_fit"),
     )
 
@@ -49,34 +51,13 @@ class Redistribution(RewardSource):
         self.by_segment, self.by_last_step = PayoutModel(self.basis.groups), PayoutModel(self.basis.groups)
         self.by_start = StartBaseline(len(self.states.mean))
         self.steps_since_fit = self.rows_since_fit = 0
-        self._open: dict[int, np.ndarray] = {}  # by env: the first state, then the sums of the features and of the payouts
+        self.by_early_steps, self.prefers_early = PayoutModel(self.basis.groups), False
+        self._segments = Segments()
 
     def interrupt(self) -> None:
         """Forget the open segments, because steps were skipped."""
-        self._open, self._ages, self._recall = {}, Ages(), Recall(self.basis.n_memories)
+        self._segments, self._ages, self._recall = Segments(), Ages(), Recall(self.basis.n_memories)
         self.lag_watch.interrupt()
-
-    def _close_segments(
-        self, played: Steps, features: np.ndarray, payouts: np.ndarray, closes: np.ndarray
-    ) -> tuple[tuple[np.ndarray, ...], np.ndarray]:
-        """The step and env at which each segment that was seen whole closes, in order of time, and its row."""
-        n_states, found = played.states.shape[-1], []
-        for env, closed in enumerate(closes.T):
-            stops = np.flatnonzero(closed) + 1
-            begins = np.append(0, stops[stops < len(closed)])
-            sums = (np.add.reduceat(array[:, env], begins, dtype=np.float64) for array in (features, payouts))
-            rows = np.column_stack([played.states[begins, env], *sums])
-            carried = self._open.pop(env, None)
-            whole = bool(played.starts[0, env]) or carried is not None
-            if whole and not played.starts[0, env] and carried is not None and len(carried):
-                rows[0, :n_states] = carried[:n_states]
-                rows[0, n_states:] += carried[n_states:]
-            found += [(stop - 1, env, row) for stop, row in zip(stops.tolist(), rows, strict=False)][0 if whole else 1 :]
-            if whole or len(stops):
-                self._open[env] = np.zeros(0) if closed[-1] else rows[-1]
-        found.sort(key=lambda segment: segment[0])
-        places = tuple(np.array([segment[axis] for segment in found], int) for axis in (0, 1))
-        return places, np.array([segment[2] for segment in found]).reshape(len(found), n_states + features.shape[-1] + 1)
 
     def _paid_at_random(self) -> bool:
         """Whether paid steps look like all steps. A goal is paid in special states; a masked reward is not."""
@@ -104,7 +85,7 @@ class Redistribution(RewardSource):
         return Mode.AS_PAID
 
     def _refit_if_due(self) -> None:
-        n_rows = len(self.by_segment.payouts)
+        n_rows = min(len(self.by_segment.payouts), MAX_ROWS)
         interval = np.interp(n_rows, (MAX_ROWS / 4, MAX_ROWS), _REFIT_STEPS) * (4 if self._is_settled() else 1)
         first_payout = self.by_segment.payouts.any() and not self.by_segment.weights.any()
         if self.rows_since_fit and (first_payout or (self.rows_since_fit > n_rows / 50 and self.steps_since_fit >= interval)):
@@ -113,13 +94,31 @@ class Redistribution(RewardSource):
             self.mode = int(self._kind_of_payouts())
             if self.mode == Mode.SPREAD:
                 self.by_start.fit()
+                self.prefers_early = self._is_decided_early()
 
-    def _take_in(self, played: Steps) -> tuple[np.ndarray, tuple[np.ndarray, ...], np.ndarray] | None:
-        """Add the segments that close. Returns what the steps recall, and where those segments close, and their rows."""
+    def _is_decided_early(self) -> bool:
+        """Whether steps beyond GAE's reach foretell a payout for which the whole segment's model thanks the last steps.
+
+        A key that was taken long ago shows again at the door. The credit belongs to the taking.
+        """
+        whole, early = self.by_segment, self.by_early_steps
+        if not early.payouts.any() or np.median(whole.sums[:, CONSTANT]) <= 2 * REACH:
+            return False
+        if not self.prefers_early and np.var(early.payouts - early.sums @ whole.weights) < 0.5 * early.payouts.var():
+            return False
+        early.fit(self.features)
+        return early.quality > 0.8
+
+    @property
+    def _spreader(self) -> PayoutModel:
+        return self.by_early_steps if self.prefers_early else self.by_segment
+
+    def _take_in(self, played: Steps) -> tuple[np.ndarray, Closed] | None:
+        """Give the models the segments that close. Returns the steps' features and those segments, if rewards may be late."""
         timing, ages, recalled = self.timing, self._ages(played.starts), self._recall(played)
         look_for_lag = not timing.lag and self.lag_watch.is_due(played.dones.size)
         if not (timing.may_be_late or look_for_lag):
-            self._open = {}
+            self._segments = Segments()
             return None
         features = self.basis(played, recalled)
         if look_for_lag and (lag := self.lag_watch.add(features, played, ages)):
@@ -127,20 +126,31 @@ class Redistribution(RewardSource):
             self._forget_payouts()
         self.features.update(features)
         payouts = timing.payouts(played.rewards, played.dones)
-        places, rows = self._close_segments(played, features, payouts, timing.closes(payouts, played.dones, ages))
-        starts, sums, totals = np.split(rows, (played.states.shape[-1], -1), axis=1)
-        totals = totals[:, 0]
-        self.by_segment.add(sums, totals)
-        self.by_start.add(starts, totals)
-        self.by_last_step.add(features[places][totals != 0], totals[totals != 0])
+        closed = self._segments.add(played, features, payouts, timing.closes(payouts, played.dones, ages))
+        paid = closed.payouts != 0
+        self.by_segment.add(closed.sums, closed.payouts)
+        self.by_early_steps.add(closed.early_sums, closed.payouts[closed.is_long])
+        self.by_last_step.add(features[closed.places][paid], closed.payouts[paid])
+        self.by_start.add(closed.first_states, closed.payouts)
         self.steps_since_fit += played.dones.size
-        self.rows_since_fit += len(rows)
-        return features, places, rows
+        self.rows_since_fit += len(paid)
+        return features, closed
+
+    def _remainders(self, closed: Closed) -> np.ndarray:
+        """What the model misses of each payout.
+
+        GAE takes it to the last ``REACH`` steps only, so they get just their part of it. It is paid in full if it may
+        all be theirs, as a flag for success is, or if other rewards would gain on it.
+        """
+        missed = closed.payouts - closed.sums @ self._spreader.weights
+        if self.by_segment.pays_flags or self.timing.threshold or self.timing.usual:
+            return missed
+        return missed * min(1, REACH / self.by_segment.sums[:, CONSTANT].mean()) if len(missed) else missed
 
     def spread(self, played: Steps) -> np.ndarray:
         """Learn from ``(time, envs)`` steps that follow the last ones, and return their rewards.
 
-        Unlike ``rewards``, this pays what the model misses of each payout, at the step that got it. So returns stay true.
+        Unlike ``rewards``, this pays what the model misses of each payout, at the step that got it.
         """
         self.timing.update(played.rewards, played.dones)
         if self.states.count < _WARM_UP_STEPS:
@@ -157,10 +167,10 @@ class Redistribution(RewardSource):
             else:
                 self.mode = int(Mode.AS_PAID)
             if taken is not None and self.mode:
-                features, places, rows = taken
+                features, closed = taken
                 part = self._rewards(steps, features)
                 if self.mode == Mode.SPREAD:
-                    part[places] += rows[:, -1] - rows[:, played.states.shape[-1] : -1] @ self.by_segment.weights
+                    part[closed.places] += self._remainders(closed)
                 rewards[start : start + at_once] = part
         return rewards
 
@@ -177,7 +187,7 @@ class Redistribution(RewardSource):
             pay_rate = 1 / self.by_segment.sums[:, CONSTANT].mean()
             expected = pay_rate * self.by_last_step.step_rewards(features, with_end=True)
             return steps.rewards + (1 - _PAID_SHARE) * (expected - payouts)
-        return steps.rewards - payouts + self.by_segment.step_rewards(features)
+        return steps.rewards - payouts + self._spreader.step_rewards(features)
 
     def rewards(self, steps: Steps) -> np.ndarray:
         """The model's reward in place of each payout. Steps that are not in order of time recall nothing."""
@@ -189,9 +199,9 @@ class Redistribution(RewardSource):
     @property
     def fit_quality(self) -> float:
         """From 0 to 1: the share of the payouts' variance that the model predicts."""
-        return (self.by_last_step if self.mode == Mode.UNMASKED else self.by_segment).quality
+        return (self.by_last_step if self.mode == Mode.UNMASKED else self._spreader).quality
 
     @property
     def trust(self) -> float:
         """The same, of only that variance which the state at a segment's start does not predict."""
-        return self.fit_quality if self.mode == Mode.UNMASKED else self.by_start.trust(self.by_segment.error)
+        return self.fit_quality if self.mode == Mode.UNMASKED else self.by_start.trust(self._spreader.error)

@@ -7,11 +7,23 @@ from sb3_selfimitation.saving.state import Stateful
 _LEAST_INPUT_VARIANCE = 0.3
 
 
+def _posterior(inputs: np.ndarray, targets: np.ndarray, noise: float) -> tuple[np.ndarray, np.ndarray]:
+    """The mean of weights with a standard normal prior, and the share of each that the data determine.
+
+    It solves one equation per row or one per feature, whichever are fewer.
+    """
+    if len(targets) < inputs.shape[1]:
+        gains = np.linalg.inv(inputs @ inputs.T + noise * np.eye(len(targets))) @ inputs
+        return targets @ gains, np.maximum(np.einsum("ij,ij->j", inputs, gains), 0)
+    gram = inputs.T @ inputs
+    inverse = np.linalg.inv(gram + noise * np.eye(len(gram)))
+    return inverse @ (targets @ inputs), np.maximum(np.einsum("ij,ij->j", inverse, gram), 0)
+
+
 class RelevanceRegression(Stateful):
     """Each weight has a Gaussian prior, whose variance and the noise's are set by MacKay's evidence updates.
 
     A feature's variance is pulled toward its group's, which keeps one lucky feature from explaining the noise.
-    The cost is linear in the number of features, because the system that is solved has one equation per row.
 
     :param groups: The group of each feature, numbered from zero
     """
@@ -39,12 +51,9 @@ class RelevanceRegression(Stateful):
         if self.noise == 0 or len(targets) < 40:
             self.prior, self.noise, n_rounds = 0.1 * full, 0.1, 8
         for _ in range(n_rounds):
-            scaled = inputs * np.sqrt(self.prior)
-            precision = np.linalg.inv(scaled @ scaled.T + self.noise * np.eye(len(targets)))
-            dual = precision @ targets
-            weights = self.prior * (dual @ inputs)
-            determined = np.maximum(np.einsum("ij,ij->j", scaled, precision @ scaled), 0)
+            scaled, determined = _posterior(inputs * np.sqrt(self.prior), targets, self.noise)
+            weights = scaled * np.sqrt(self.prior)
             refined = (weights**2 + self._group_mean(weights**2)) / (determined + self._group_mean(determined) + 1e-30)
             self.prior = np.clip(refined, 1e-8 * full, 100 * full)
-            self.noise = max(float(self.noise * (dual @ dual) / np.trace(precision)), 1e-7)
+            self.noise = max(float(np.sum((targets - inputs @ weights) ** 2) / max(len(targets) - determined.sum(), 1e-9)), 1e-7)
         return weights * size

@@ -9,7 +9,8 @@ from sb3_selfimitation.experience.moments import Moments
 from sb3_selfimitation.experience.steps import Steps
 from sb3_selfimitation.saving.state import Stateful
 
-MAX_ROWS = 400  # payouts remembered
+MAX_ROWS = 400  # payouts remembered, if the fit is good
+_MAX_NARROW_FEATURES = 700  # with no more than this, a poor fit gets up to ten times the rows, to average out noise
 N_SCORED = 50  # the latest payouts, by which the fit is judged
 _N_STEP_UNITS, _N_CHOICE_UNITS, _N_STATE_UNITS = 128, 64, 32
 _FARTHEST = 1e4  # standard deviations: squares of more could overflow
@@ -23,6 +24,7 @@ class RewardBasis(Stateful):
     squares of action and state, random ReLU units of both, and the change in random ReLU units of the state.
     Changes add up to a function of the last state, so a payout for where the agent ended is spread too.
     Last come units of the action and the state in which it was chosen, and their products if those are few.
+    A discrete action also gets a hashed table of its combinations with symbols.
     For a policy with memory, there are products of the action and what the step recalls.
     """
 
@@ -35,9 +37,11 @@ class RewardBasis(Stateful):
         self.state_units = self._random_units(n_states, _N_STATE_UNITS, rng)
         self.choice_units = self._random_units(n_states + n_actions, _N_CHOICE_UNITS, rng)
         self._n_multiplied = n_states if n_states * n_actions <= encoder.layout.max_products else 0
+        self._n_buckets = encoder.layout.n_buckets * encoder.has_one_choice
+        self._salt = np.random.default_rng(0).integers(1 << 16, size=(n_states + n_actions, 2)).astype(np.float64)
         self.n_memories = n_memories(n_states, n_actions) if encoder.layout.recall else 0
         sizes = [1, 1, 1, n_states, n_states, n_actions, n_actions, n_states, _N_STEP_UNITS, _N_STATE_UNITS]
-        sizes += [_N_CHOICE_UNITS, self._n_multiplied * n_actions, *[n_states * n_actions] * self.n_memories]
+        sizes += [_N_CHOICE_UNITS, self._n_multiplied * n_actions, self._n_buckets, *[n_states * n_actions] * self.n_memories]
         self.groups = np.repeat(np.arange(len(sizes)), sizes)
 
     @staticmethod
@@ -49,6 +53,14 @@ class RewardBasis(Stateful):
 
     def _standardized(self, states: np.ndarray, n_rows: int) -> np.ndarray:
         return np.clip((states.reshape(-1, len(self.mean)) - self.mean) / self.std, -_FARTHEST, _FARTHEST).reshape(n_rows, -1)
+
+    def _table(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        """Two entries for each combination of an action and a state's whole numbers, so that one collision spoils nothing."""
+        symbols = np.hstack([np.clip(states, -1e4, 1e4) * (states == np.rint(states)), actions])
+        entries = (symbols @ self._salt).astype(np.int64) % 65521 % self._n_buckets
+        table = np.zeros((len(states), self._n_buckets), np.float32)
+        np.put_along_axis(table, entries, 1, axis=1)
+        return table
 
     def __call__(self, steps: Steps, recalled: np.ndarray | None = None) -> np.ndarray:
         """One more axis than the steps have."""
@@ -65,6 +77,8 @@ class RewardBasis(Stateful):
         parts = [flags, after, after - before, actions, actions**2, after**2, nonlinear, progress]
         parts.append(units(np.hstack([before, actions]), self.choice_units))
         parts.append((before[:, : self._n_multiplied, None] * actions[:, None]).reshape(dones.size, -1))
+        if self._n_buckets:
+            parts.append(self._table(steps.states.reshape(dones.size, -1), actions))
         if self.n_memories:
             n_recalled = self.n_memories * len(self.mean)
             memories = np.zeros((dones.size, n_recalled)) if recalled is None else self._standardized(recalled, dones.size)
@@ -86,8 +100,10 @@ class PayoutModel(Stateful):
     def add(self, sums: np.ndarray, payouts: np.ndarray) -> None:
         if self.weights.any():
             self.errors = np.concatenate([self.errors, payouts - sums @ self.weights])[-N_SCORED:]
-        self.sums = np.concatenate([self.sums, sums[-MAX_ROWS:]], dtype=np.float32)[-MAX_ROWS:]
-        self.payouts = np.concatenate([self.payouts, payouts])[-MAX_ROWS:]
+        if len(payouts):
+            n_rows = int(MAX_ROWS / max(min(1, 2 * self.quality), 0.1)) if sums.shape[1] <= _MAX_NARROW_FEATURES else MAX_ROWS
+            self.sums = np.concatenate([self.sums, sums[-n_rows:]], dtype=np.float32)[-n_rows:]
+            self.payouts = np.concatenate([self.payouts, payouts])[-n_rows:]
 
     def fit(self, per_step: Moments) -> None:
         """The prior is set on standardised features of one step, so that no weight can make single steps noisy."""

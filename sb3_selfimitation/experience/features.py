@@ -21,6 +21,7 @@ class Layout(NamedTuple):
     :param image_aspect: A grid is an image if its sides are this many times its channels. Smaller ones hold symbols.
     :param max_features: Any other array with more values is folded down to about this many
     :param max_products: The most products of state and action features that a reward model gets
+    :param n_buckets: The size of its table of discrete actions and symbols
     :param recall: Whether a reward model also sees the episode's past, as a recurrent policy does
     """
 
@@ -28,6 +29,7 @@ class Layout(NamedTuple):
     image_aspect: int = 2
     max_features: float = 1024
     max_products: int = 512
+    n_buckets: int = 256
     recall: bool = False
 
 
@@ -56,6 +58,7 @@ class Encoder:
 
     def __init__(self, observation_space: spaces.Space, action_space: spaces.Space, layout: Layout | None = None):
         self._observation_space, self._action_space, self.layout = observation_space, action_space, layout or Layout()
+        self.has_one_choice = isinstance(action_space, spaces.Discrete)
         blank = map_obs(lambda shape: np.zeros((1, *shape)), get_obs_shape(observation_space))
         self.n_state_features, self.n_action_features = self.states(blank, 1).shape[-1], spaces.flatdim(action_space)
 

@@ -29,11 +29,11 @@ def _agent_from_1(old: State, action_rng: Any) -> State:
     }
     streams = {"imitation": old["stream"], "novelty": old["exploration_stream"]}
     return {
-        "layout": (256, 0, math.inf, 256, False),
+        "layout": (256, 0, math.inf, 256, 0, False),
         "generators": {"learning": old["rng"], "actions": action_rng, "minibatches": FRESH},
         "episodes": _without(best, "guidance", "recent_lengths") | trials,
         "state_moments": old["states"],
-        "credit": env["redistribution"] | _fresh("timing", "lag_watch", "by_start"),
+        "credit": env["redistribution"] | _fresh("timing", "lag_watch", "by_start", "by_early_steps", "prefers_early"),
         "critics": {
             "env": _without(env, "redistribution") | new_in_env,
             "env_scale": old["env_scale"],
