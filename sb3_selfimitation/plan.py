@@ -92,22 +92,23 @@ def default_plan(run: Evidence) -> Plan:
     urge, spare_randomness = _urge_to_explore(run), _ramp(run.randomness, 0.2, 0.5)
     # The agent's own episodes teach nothing where outcomes are luck, and must leave it the randomness to recover.
     instructive = _ramp(run.repeatability, 0.4, 0.7) * spare_randomness
+    # Until there is more than a running cost, advantages are the critic's noise or teach standing still.
+    heeded = run.rewarded and (run.informed or not urge)
     # The env's rewards have a veto, unless they have had no chance to judge.
-    untested = max(run.demonstrated_share, instructive * max(run.untested_share, _blankness(run)))
-    allowed = max(untested, instructive * _ramp(run.agreement, 0.0, 0.05))
+    untested = max(run.demonstrated_share, heeded * instructive * max(run.untested_share, _blankness(run)))
+    allowed = max(untested, heeded * instructive * _ramp(run.agreement, 0.0, 0.05))
 
     need = _ramp(run.matched_share, 0.3, 0.1) * max(_ramp(run.latest_lead, 1.0, 2.5), 1 - run.credit_quality)
     weights = {"imitation": run.imitation_coef * need * allowed} if run.imitation_coef * need * run.n_worth_imitating else {}
     weights |= {"novelty": _NOVELTY_WEIGHT * urge} if urge else {}
-    exceptional = _ramp(run.lead, 2.5, 5.0)
+    exceptional = _ramp(run.lead, 2.5, 5.0) * (heeded or run.demonstrated_share > 0)
     cloning = exceptional * untested if exceptional else urge * instructive * _ramp(run.furthest_lead, 0.5, 2.0)
     return Plan(
-        # Until then advantages are the critic's noise, or teach standing still. Either uses up the policy's randomness.
-        env=float(run.rewarded and (run.informed or not urge)),
+        env=float(heeded),
         weights=weights,
         cloning=cloning if run.imitation_coef else 0.0,
         clone_furthest=not exceptional,
-        entropy=0.0 * urge * (1 - spare_randomness),
+        entropy=0.1 * urge * _ramp(run.randomness, 0.7, 0.3),
     )
 
 

@@ -7,7 +7,7 @@ from sb3_selfimitation.saving.state import Stateful
 
 _SAMPLE = 1000  # the first steps, from which the running cost is learned
 _HALF_LIFE = 30  # episodes
-_DROUGHT_HALF_LIFE = 50  # gains
+_DROUGHT_HALF_LIFE = 150  # gains
 _LONGEST_WAIT = 100_000  # steps that count as an episode, where none ends
 
 
