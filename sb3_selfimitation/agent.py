@@ -168,7 +168,7 @@ class Agent(Stateful):
         self.adapter.streams["novelty"].load_state_dict(other.adapter.streams["novelty"].state_dict())
 
     def _untested_share(self, weights: np.ndarray) -> float:
-        """How much of what would be imitated is a demonstration, or got its best reward where few episodes have been.
+        """How much of what would be imitated got its best reward where few episodes have been.
 
         A reward that did not come the many other times that the agent was in the same place is luck.
         """

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-
 _NOVELTY_WEIGHT = 0.6
 
 
@@ -31,6 +30,8 @@ class Evidence:
     :param demonstrated_share: The share of them that are demonstrations
     :param agreement: The correlation of imitation's advantage with the env's, over the last rollouts
     :param furthest_lead: How far the most novel episodes are ahead in novelty, in spreads
+    :param uncloned_lead: How far demonstrations that only the discriminator can teach are known to be ahead, in standard
+        errors. None if there are none.
     """
 
     imitation_coef: float = 0.0
@@ -53,6 +54,7 @@ class Evidence:
     demonstrated_share: float = 0.0
     agreement: float = 0.0
     furthest_lead: float = 0.0
+    uncloned_lead: float | None = None
 
 
 @dataclass(frozen=True)
@@ -100,6 +102,9 @@ def default_plan(run: Evidence) -> Plan:
 
     need = _ramp(run.matched_share, 0.3, 0.1) * max(_ramp(run.latest_lead, 1.0, 2.5), 1 - run.credit_quality)
     weights = {"imitation": run.imitation_coef * need * allowed} if run.imitation_coef * need * run.n_worth_imitating else {}
+    if run.imitation_coef and run.uncloned_lead is not None:
+        support = max(_ramp(run.uncloned_lead, 1.0, 3.0), _blankness(run), _ramp(run.agreement, 0.0, 0.05))
+        weights["imitation"] = max(weights.get("imitation", 0.0), run.imitation_coef * support)
     weights |= {"novelty": _NOVELTY_WEIGHT * urge} if urge else {}
     exceptional = _ramp(run.lead, 2.5, 5.0) * (heeded or run.demonstrated_share > 0)
     cloning = exceptional * untested if exceptional else urge * instructive * _ramp(run.furthest_lead, 0.5, 2.0)

@@ -28,7 +28,7 @@ from sb3_selfimitation.envs import DelayedReward, MaskedReward
 
 MASKED = replace(BRISK, algorithm=MaskablePPO)
 NARROW = WIDE.but(batch_size=64)
-JOBS = Preset(8, {"n_steps": 250, "batch_size": 250, "n_epochs": 5, "learning_rate": 1e-3}, MaskablePPO)
+JOBS = Preset(8, {"n_steps": 250, "batch_size": 250, "n_epochs": 5, "learning_rate": 1e-3}, MaskablePPO, by_callback=True)
 
 _late_pendulum = partial(reshaped, dense_name="pendulum")
 _inventory = Task("inventory", copies(lambda: Inventory(on_credit=False)), 80_000, BRISK, NORMALIZED, window=200)

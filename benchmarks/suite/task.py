@@ -22,6 +22,7 @@ class Preset:
     settings: dict[str, Any] = field(default_factory=dict)
     algorithm: type[BaseAlgorithm] = PPO
     policy: str = "MlpPolicy"
+    by_callback: bool = False  # whether our side is the callback even though we have a drop-in algorithm
 
     def but(self, **settings: Any) -> "Preset":
         return replace(self, settings=self.settings | settings)

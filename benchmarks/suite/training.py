@@ -15,9 +15,10 @@ from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from benchmarks.suite.task import Task
 from benchmarks.tasks import EndAtTimeLimit
-from sb3_selfimitation import SIPPO, SelfImitationCallback
+from sb3_selfimitation import SIPPO, MaskableSIPPO, SelfImitationCallback
 
 N_CURVE_POINTS, N_RANDOM_STEPS = 10, 20_000
+DROP_INS = {PPO: SIPPO, MaskablePPO: MaskableSIPPO}
 
 
 @dataclass(frozen=True)
@@ -103,8 +104,8 @@ def train(run: Run) -> dict[str, Any]:
         env = EndAtTimeLimit(env)
         settings |= {"gamma": 1.0} | ({"gae_lambda": 0.99} if issubclass(algorithm, OnPolicyAlgorithm) else {})
         normalize = None if normalize is None else normalize | {"gamma": 1.0, "clip_reward": np.inf}
-    elif run.side == "ours" and algorithm is PPO:
-        algorithm, settings = SIPPO, settings | run.arguments
+    elif run.side == "ours" and algorithm in DROP_INS and not preset.by_callback:
+        algorithm, settings = DROP_INS[algorithm], settings | run.arguments
     elif run.side == "ours":
         callbacks.append(SelfImitationCallback(**run.arguments))
     env = env if normalize is None else VecNormalize(env, **normalize)

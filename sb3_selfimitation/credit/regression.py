@@ -55,5 +55,7 @@ class RelevanceRegression(Stateful):
             weights = scaled * np.sqrt(self.prior)
             refined = (weights**2 + self._group_mean(weights**2)) / (determined + self._group_mean(determined) + 1e-30)
             self.prior = np.clip(refined, 1e-8 * full, 100 * full)
-            self.noise = max(float(np.sum((targets - inputs @ weights) ** 2) / max(len(targets) - determined.sum(), 1e-9)), 1e-7)
+            self.noise = max(
+                float(np.sum((targets - inputs @ weights) ** 2) / max(len(targets) - determined.sum(), 1e-9)), 1e-7
+            )
         return weights * size

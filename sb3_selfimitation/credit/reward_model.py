@@ -10,7 +10,7 @@ from sb3_selfimitation.experience.steps import Steps
 from sb3_selfimitation.saving.state import Stateful
 
 MAX_ROWS = 400  # payouts remembered, if the fit is good
-_MAX_NARROW_FEATURES = 700  # with no more than this, a poor fit gets up to ten times the rows, to average out noise
+_MAX_NARROW_FEATURES = 700  # with no more than this, a poor fit of whole episodes gets up to ten times the rows
 N_SCORED = 50  # the latest payouts, by which the fit is judged
 _N_STEP_UNITS, _N_CHOICE_UNITS, _N_STATE_UNITS = 128, 64, 32
 _FARTHEST = 1e4  # standard deviations: squares of more could overflow
@@ -101,7 +101,8 @@ class PayoutModel(Stateful):
         if self.weights.any():
             self.errors = np.concatenate([self.errors, payouts - sums @ self.weights])[-N_SCORED:]
         if len(payouts):
-            n_rows = int(MAX_ROWS / max(min(1, 2 * self.quality), 0.1)) if sums.shape[1] <= _MAX_NARROW_FEATURES else MAX_ROWS
+            may_grow = sums.shape[1] <= _MAX_NARROW_FEATURES and self.sums[:, 0].all()
+            n_rows = int(MAX_ROWS / np.clip(2 * self.quality, 0.1, 1)) if may_grow else MAX_ROWS
             self.sums = np.concatenate([self.sums, sums[-n_rows:]], dtype=np.float32)[-n_rows:]
             self.payouts = np.concatenate([self.payouts, payouts])[-n_rows:]
 

@@ -40,7 +40,8 @@ def _agent_from_1(old: State, action_rng: Any) -> State:
             "streams": {name: stream | _fresh("products") for name, stream in streams.items()},
         },
         "imitation": {"discriminator": old["discriminator"]},
-        "novelty": {"uncounted": old["novelty"]["archive"]} | _fresh("cells", "table", "n_steps", "next_fit", "known_share", "repeats"),
+        "novelty": {"uncounted": old["novelty"]["archive"]}
+        | _fresh("cells", "table", "n_steps", "next_fit", "known_share", "repeats"),
         **_fresh("furthest", "signal", "randomness", "demonstrations", "tutor"),
     }
 

@@ -11,6 +11,7 @@ from stable_baselines3.common.envs import IdentityEnv
 from stable_baselines3.common.vec_env import VecNormalize
 from tasks import Counter, Drift, Watch, mean_return
 
+from benchmarks.suite.envs.diagnostic import KeyToDoor
 from sb3_selfimitation import SIPPO
 from sb3_selfimitation.credit import redistribution
 from sb3_selfimitation.credit.redistribution import Mode
@@ -43,6 +44,61 @@ def test_recovers_a_nonlinear_reward(wrapper, mode):
     assert model.logger.name_to_value["self_imitation/redistribution_fit"] > 0.85
     assert np.corrcoef(rewards, dense)[0, 1] > (0.6 if mode == Mode.UNMASKED else 0.9)  # masking leaves 0.2
     assert len(model._agent.credit.by_segment.sums) <= MAX_ROWS
+
+
+class PayLate(gym.Wrapper):
+    """Pays ``now(action)`` at once, and the rest of each reward ``lag`` steps later, every few steps, or at the end."""
+
+    def __init__(self, env, now=lambda action: 0.0, lag=10**9, every=10**9):
+        super().__init__(env)
+        self.now, self.lag, self.every, self.owed = now, lag, every, []
+
+    def step(self, action):
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        self.owed.append(reward - (paid := self.now(action)))
+        while len(self.owed) > (0 if truncated or self.unwrapped.t % self.every == 0 else self.lag):
+            paid += self.owed.pop(0)
+        return observation, paid, terminated, truncated, info
+
+
+def control_cost(action):
+    return -0.1 * action @ action
+
+
+@pytest.mark.parametrize(
+    "timing",
+    [
+        {"now": lambda _: -0.01},
+        {"now": control_cost},
+        {"now": control_cost, "every": 20},
+        {"lag": 30},
+        {"now": control_cost, "lag": 30},
+    ],
+    ids=["step cost", "control cost", "every 20 with a cost", "lag", "lag with a cost"],
+)
+def test_recovers_a_late_reward_on_top_of_an_immediate_one(timing):
+    _, rewards, dense = last_rewards(lambda: PayLate(Drift(length=100), **timing), 12_000)
+    assert np.corrcoef(rewards, dense)[0, 1] > 0.9
+
+
+def test_the_first_action_gets_the_credit_for_a_key_that_shows_only_at_the_door():
+    model = SIPPO("MlpPolicy", make_vec_env(KeyToDoor, 4, seed=0), **FROZEN).learn(16_000)
+    buffer = model.rollout_buffer
+    first = buffer.observations[..., 0] == 1
+    took_key = buffer.actions[first, 0] == (buffer.observations[first][:, 4:].argmax(1) + 1) % 4
+    assert np.corrcoef(buffer.returns[first], took_key)[0, 1] > 0.95
+
+
+def test_the_fit_is_not_flattered_by_what_the_start_decides():
+    class Lucky(Drift):
+        def step(self, action):
+            luck = 100 * self.state[2] * (self.t == 0)
+            observation, _, *rest = super().step(action)
+            return observation, luck + self.np_random.normal(), *rest
+
+    model, _, _ = last_rewards(lambda: EpisodicReward(Lucky(length=2)), 4000)
+    assert model._agent.credit.fit_quality > 0.9
+    assert model.logger.name_to_value["self_imitation/redistribution_fit"] < 0.2
 
 
 def test_a_rollout_taken_in_parts_gives_the_same_sums(monkeypatch):
