@@ -174,6 +174,8 @@ class SelfImitationCallback(MixingCallback):
                 self.agent.load_state_dict(self._loaded)
                 self._loaded = None
         self.agent.policy = model.policy
+        if self._demonstrations or self.agent.demonstrations.episodes:
+            self._refuse_demonstrations_off_policy()
         while self._demonstrations:
             self.add_demonstrations(self._demonstrations.pop(0))
 
@@ -198,6 +200,8 @@ class SelfImitationCallback(MixingCallback):
     def _on_training_end(self) -> None:
         if isinstance(self.model, OffPolicyAlgorithm):
             self._off_policy.on_training_end(self.model, *self._agents())
+        else:
+            super()._on_training_end()
 
     def credit(self, observations: Any, actions: Any, rewards: Any) -> np.ndarray:
         """See ``SIPPO.credit``."""
@@ -211,11 +215,16 @@ class SelfImitationCallback(MixingCallback):
         credit.load_state_dict(self._loaded["credit"])
         return explain(credit, encoder, episode)
 
+    def _refuse_demonstrations_off_policy(self) -> None:
+        if isinstance(self.model, OffPolicyAlgorithm):
+            raise ValueError(f"Demonstrations need an on-policy algorithm such as PPO or A2C, not {type(self.model).__name__}")
+
     def add_demonstrations(self, episodes: Iterable[Any]) -> None:
         """See ``SIPPO.add_demonstrations``. Before the first ``learn``, they meet the spaces only when that starts."""
         if self.agent is None or self._spaces is None:
             self._demonstrations.append(copied(episodes, sum(size_of(each) for call in self._demonstrations for each in call)))
         else:
+            self._refuse_demonstrations_off_policy()
             checked = fitted(copied(episodes, self.agent.demonstrations.n_bytes), *self._spaces)
             self.agent.demonstrations.add(checked, self.agent.bytes_per_episode(self.model.n_envs))
 

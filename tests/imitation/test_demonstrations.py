@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from sb3_contrib import TRPO, RecurrentPPO
-from stable_baselines3 import A2C, PPO
+from stable_baselines3 import A2C, DQN, PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 from tasks import FAST, Drift, Random, Watch, mean_return, weights
@@ -152,6 +152,21 @@ def test_poor_demonstrations_leave_a_good_policy_whole(rewards):
         model.add_demonstrations(shown(threshold, rewards))
         assert accuracy(model.learn(512)) > 0.95
     assert mean_return(model.learn(2048)) > 9
+
+
+def test_the_callback_ends_no_training_with_an_unproven_clone():
+    model, callback = sides(PPO), SelfImitationCallback()
+    model.policy.load_state_dict(trained(0.0).policy.state_dict())
+    callback.add_demonstrations(shown(2.0, rewards=False))
+    assert mean_return(model.learn(1024, callback)) < 9  # the clone has played
+    assert accuracy(model) > 0.95
+
+
+def test_an_off_policy_algorithm_does_not_ignore_them():
+    callback = SelfImitationCallback()
+    callback.add_demonstrations(shown())
+    with pytest.raises(ValueError, match="not DQN"):
+        DQN("MlpPolicy", Sides(), buffer_size=100).learn(10, callback)
 
 
 def test_poor_demonstrations_with_rewards_are_not_even_tried():
