@@ -248,7 +248,7 @@ class SelfImitationCallback(MixingCallback):
             "spaces": self._spaces,
             "agent": self._loaded if self.agent is None else self.agent.state_dict(),
             "demonstrations": self._demonstrations,
-            "redistribution_weight": self._off_policy.weight,
+            "replay_shares": tuple(self._off_policy.shares),
         }
         with atomic_write(path) as file:
             append_state(file, "SelfImitationCallback", state)
@@ -268,5 +268,5 @@ class SelfImitationCallback(MixingCallback):
             state["agent"],
             state["demonstrations"],
         )
-        callback._off_policy = OffPolicyHooks(callback._options["redistribute"], state.get("redistribution_weight", 0.0))
+        callback._off_policy = OffPolicyHooks(callback._options["redistribute"], state.get("replay_shares", ()))
         return callback

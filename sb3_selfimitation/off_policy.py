@@ -1,10 +1,12 @@
 """What ``SelfImitationCallback`` does in an off-policy algorithm's loop."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 from sb3_selfimitation.adapters.replay import ReplayAdapter, stock_buffer
+from sb3_selfimitation.adapters.replay_shares import Shares
 from sb3_selfimitation.agent import Agent
 from sb3_selfimitation.engine.threads import blas_threads
 
@@ -12,28 +14,28 @@ from sb3_selfimitation.engine.threads import blas_threads
 class OffPolicyHooks:
     """Feeds an agent what a model stores, and stands in for the model's buffer while there are rewards to relabel.
 
-    :param weight: See ``ReplayAdapter``
+    :param shares: Those of a saved callback
     """
 
-    def __init__(self, redistribute: bool, weight: float = 0.0):
-        self._redistribute, self._first_weight = redistribute, weight
+    def __init__(self, redistribute: bool, shares: Iterable[float] = ()):
+        self._redistribute, self._first_shares = redistribute, Shares(*shares)
         self._adapter: ReplayAdapter | None = None
         self._next_row, self._mark = -1, None
 
     @property
-    def weight(self) -> float:
-        return self._first_weight if self._adapter is None else self._adapter.weight
+    def shares(self) -> Shares:
+        return self._first_shares if self._adapter is None else self._adapter.shares
 
     def _learn_from_buffer(self, model: OffPolicyAlgorithm, agent: Agent, to_its_end: bool = False) -> ReplayAdapter:
         buffer = stock_buffer(model.replay_buffer)
         if self._adapter is None or not self._adapter.reader.follows(buffer):
             credit = agent.credit if self._redistribute else None
-            self._adapter = ReplayAdapter(buffer, agent.encoder, credit, self.weight, is_new=not agent.best.n_seen)
+            self._adapter = ReplayAdapter(buffer, agent.encoder, credit, self.shares, is_new=not agent.best.n_seen)
             self._next_row = -1
         for rollout in self._adapter.unseen(to_its_end):
             with blas_threads():
                 metrics = agent.observe(rollout)
-            for name, value in (metrics | {"redistribution_weight": self.weight}).items():
+            for name, value in (metrics | {"redistribution_weight": self.shares.moved}).items():
                 model.logger.record(f"self_imitation/{name}", float(value))
         return self._adapter
 

@@ -156,12 +156,25 @@ def test_each_reward_of_an_n_step_return_is_relabelled():
     assert batch.rewards.mean() > 4
 
 
-def test_a_lump_that_stays_at_a_time_limit_is_not_bootstrapped():
+def lottery(draw):
     rng = np.random.default_rng(0)
-    model = learned(Probe(envs(lambda: Counter(reward=lambda _, step: (step == 10) * (5 + rng.random())))), 500 + 100)
+    return envs(lambda: Counter(reward=lambda _, step: (step == 10) * draw(rng)))
+
+
+def test_a_flag_that_stays_at_a_time_limit_is_not_bootstrapped():
+    model = learned(Probe(lottery(lambda rng: float(rng.random() < 0.5))), 1500)
     assert model.batch.dones.any()
-    np.testing.assert_array_equal(model.batch.dones == 1, model.batch.rewards > 5)
+    np.testing.assert_array_equal(model.batch.dones, model.batch.rewards)
     assert model.replay_buffer.timeouts.sum() == model.replay_buffer.dones.sum()
+
+
+def test_an_unproved_model_spreads_lumps_at_a_time_limit_within_bounds():
+    """The episode's number is observed, so the model always meets new states."""
+    model = learned(Probe(lottery(lambda rng: 50 + 5 * rng.normal()), batch_size=4000), 1500)
+    batch = model.batch
+    assert model.logger.name_to_value["self_imitation/redistribution_fit"] < 0.1
+    assert not batch.dones.any() and batch.rewards.mean() == pytest.approx(5, abs=0.7)
+    assert (batch.rewards[batch.next_observations[:, 2] < 10] - 5).abs().max() < 7
 
 
 def test_a_flag_of_success_stays_as_it_is():

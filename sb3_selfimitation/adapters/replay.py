@@ -7,8 +7,9 @@ from typing import Any
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.buffers import ReplayBuffer
 
-from sb3_selfimitation.adapters.replay_labels import Labels, earned_weight
+from sb3_selfimitation.adapters.replay_labels import Labels
 from sb3_selfimitation.adapters.replay_reader import ReplayReader
+from sb3_selfimitation.adapters.replay_shares import Shares, raised
 from sb3_selfimitation.credit.redistribution import Redistribution
 from sb3_selfimitation.experience.features import Encoder
 from sb3_selfimitation.experience.recorder import first_bad_env
@@ -20,12 +21,13 @@ _CHUNK_STEPS = 512  # the agent learns from this many at a time
 class ReplayAdapter:
     """Follows one replay buffer, and never writes into it.
 
-    :param weight: The share of each payout that the model has earned the right to move, so far
+    :param credit: None leaves the rewards as they were paid
+    :param shares: Those that the model has reached so far
     :param is_new: Whether the agent has yet to learn from what the buffer already holds
     """
 
-    def __init__(self, buffer: ReplayBuffer, encoder: Encoder, credit: Redistribution | None, weight: float, is_new: bool):
-        self.buffer, self.reader, self._credit, self.weight = buffer, ReplayReader(buffer, encoder), credit, weight
+    def __init__(self, buffer: ReplayBuffer, encoder: Encoder, credit: Redistribution | None, shares: Shares, is_new: bool):
+        self.buffer, self.reader, self._credit, self.shares = buffer, ReplayReader(buffer, encoder), credit, shares
         self._chunk_rows = max(1, min(_CHUNK_STEPS // buffer.n_envs, buffer.buffer_size // 2, self.reader.rows_at_once))
         self._observed = self.reader.oldest if is_new else self.reader.end
         self._labels: Labels | None = None
@@ -44,17 +46,17 @@ class ReplayAdapter:
                     raise ValueError(f"The replay buffer holds a NaN or infinite {what}")
             yield rollout
             if self._credit is not None:
-                self.weight = earned_weight(self._credit, self.reader, self.weight)
+                self.shares = raised(self.shares, self._credit, self.buffer)
 
     def prepare(self) -> bool:
         """Bring the labels up to date for the next batches. Returns whether there are any."""
         credit = self._credit
-        if credit is None or not (self.weight * credit.mode or credit.timing.at_ends):
+        if credit is None or not (self.shares.moved * credit.mode or credit.timing.at_ends):
             self._labels = None
             return False
-        weight = self.weight if credit.mode else 0.0
-        if self._labels is None or self._labels.weight != weight:
-            self._labels = Labels(self.reader, credit, weight)
+        shares = self.shares if credit.mode else Shares()
+        if self._labels is None or self._labels.shares != shares:
+            self._labels = Labels(self.reader, credit, shares)
         self._labels.update(self._n_sampled)
         self._n_sampled, self._ready = 0, True
         return True

@@ -5,28 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from sb3_selfimitation.adapters.replay_reader import ReplayReader
+from sb3_selfimitation.adapters.replay_shares import Shares, lumps
 from sb3_selfimitation.credit.redistribution import Mode, Redistribution
 from sb3_selfimitation.credit.reward_model import CONSTANT, MAX_ROWS
-from sb3_selfimitation.credit.timing import Timing
 from sb3_selfimitation.engine.threads import blas_threads
+from sb3_selfimitation.experience.rollout import Rollout
 
-_FULL_TRUST, _WEIGHT_LEVELS = 0.5, 4  # few levels, because each new one relabels the whole buffer
-_MAX_FLAGS = 3
+_WAITING_SHARE, _MAX_WAITING = 0.005, 256  # of the stored steps, and in steps: the newest, which wait for their labels
 _AGAIN_PER_PLAYED, _AGAIN_PER_SAMPLED = 1, 1 / 8  # steps labelled again, which costs a few percent of the time
-
-
-def _lumps(timing: Timing, rewards: np.ndarray) -> np.ndarray:
-    """Which rewards stand out as a payout for a whole episode."""
-    return (timing.payouts(rewards, np.zeros(rewards.shape, bool)) != 0) & timing.at_ends
-
-
-def _pays_flags(timing: Timing, reader: ReplayReader) -> bool:
-    """Whether episodes are paid only for how they terminate, with one of a few values, as for a goal or a crash."""
-    buffer = reader.buffer
-    ends = np.nonzero(buffer.dones[: buffer.size()])
-    lumps = _lumps(timing, buffer.rewards[ends])
-    values = {f"{value:.2g}" for value in np.unique(buffer.rewards[ends][lumps])}
-    return timing.at_ends and len(values) <= _MAX_FLAGS and not buffer.timeouts[ends][lumps].any()
 
 
 def _limit_pay_per_step(credit: Redistribution) -> float:
@@ -40,13 +26,14 @@ def _limit_pay_per_step(credit: Redistribution) -> float:
     return float(credit.by_segment.weights[0] * (n_ends - n_terminated) / n_steps)
 
 
-def earned_weight(credit: Redistribution, reader: ReplayReader, so_far: float) -> float:
-    """From 0 to 1: the share of a payout that the model has earned the right to move.
-
-    It never falls. Returns that hardly differ any more cannot prove a model, but they still need one.
-    """
-    proved = int(_WEIGHT_LEVELS * min(1.0, credit.trust / _FULL_TRUST)) / _WEIGHT_LEVELS if credit.mode else 0.0
-    return proved if proved > so_far and not _pays_flags(credit.timing, reader) else so_far
+def _model_rewards(credit: Redistribution, part: Rollout, shares: Shares) -> np.ndarray:
+    """A model that is used before it is proved may be wild in new states, so it stays near an even spread."""
+    rewards = credit.rewards(part.steps) + _limit_pay_per_step(credit)
+    if shares.proved or credit.mode != Mode.SPREAD:
+        return rewards
+    even = credit.by_segment.payouts / credit.by_segment.sums[:, CONSTANT]
+    usual = part.rewards - credit.timing.payouts(part.rewards, part.dones) + even.mean()
+    return np.clip(rewards, usual - np.abs(even).max(), usual + np.abs(even).max())
 
 
 @dataclass
@@ -71,39 +58,45 @@ class _Pass:
 
 
 class Labels:
-    """``reward = paid + weight * (model - paid)``, and an episode that terminates gets what the model missed at its end.
+    """``reward = paid + moved * (model - paid)``, and an episode's last step gets what the model missed of its return.
 
-    New rows are labelled at once. The episodes that the model is fitted on are labelled again and again, in long
-    stretches, which is far cheaper than a batch at a time. Older ones keep their labels, since the model has forgotten them.
+    Labels are made in long stretches, which is far cheaper than a batch at a time. The episodes that the model is
+    fitted on are labelled again and again. Older ones keep their labels, since the model has forgotten them.
     """
 
-    def __init__(self, reader: ReplayReader, credit: Redistribution, weight: float):
-        self._reader, self._credit, self.weight = reader, credit, weight
+    def __init__(self, reader: ReplayReader, credit: Redistribution, shares: Shares):
+        self._reader, self._credit, self.shares = reader, credit, shares
         self.rewards, self.timeouts = reader.buffer.rewards.copy(), reader.buffer.timeouts.copy()
         self._newest = self._start_at(reader.oldest)
         self._again: _Pass | None = None
-        self._allowance = 0.0
+        self._allowance, self._latest_mean, self._end = 0.0, 0.0, reader.end
 
     def _start_at(self, row: int, whole_only: bool = False) -> _Pass:
         return _Pass(row, np.full(self._reader.buffer.n_envs, np.nan), whole_only)
 
+    def _label(self, part: Rollout, walk: _Pass) -> None:
+        credit, (moved, proved), paid = self._credit, self.shares, part.rewards
+        rows = self._reader.places(walk.row, walk.row + len(paid))
+        change = _model_rewards(credit, part, self.shares) - paid if moved else np.zeros(paid.shape)
+        missed = walk.add(-change, part.starts)
+        whole, rewards = ~np.isnan(missed), paid + moved * change
+        if walk is self._newest:
+            self._latest_mean = float(rewards.mean())
+        if credit.mode == Mode.SPREAD and credit.timing.at_ends:  # at a time limit, a proved model misses only noise
+            rewards += np.where(whole, missed, 0) * (moved * part.dones - proved * part.truncated)
+        # Bootstrapping the part of a lump that stays at a time limit would count it again and again.
+        timeouts = part.truncated * np.where(lumps(credit.timing, paid), moved, 1)
+        for array, labels in ((self.rewards, rewards), (self.timeouts, timeouts)):
+            array[rows] = np.where(whole, labels, array[rows]) if walk.whole_only else labels
+
     def _advance(self, walk: _Pass) -> None:
-        reader, credit, weight = self._reader, self._credit, self.weight
-        if walk.row < reader.oldest:
-            walk.row, walk.missed[:] = reader.oldest, np.nan
-        for part in reader.read(walk.row, min(reader.end, walk.row + reader.rows_at_once)).parts():
-            if part.gaps:
-                walk.missed[:] = np.nan
-            rows, paid = reader.places(walk.row, walk.row + len(part.dones)), part.rewards
-            moved = credit.rewards(part.steps) + _limit_pay_per_step(credit) - paid if weight else np.zeros(paid.shape)
-            missed = walk.add(-moved, part.starts)
-            whole = ~np.isnan(missed)
-            if credit.mode == Mode.SPREAD and credit.timing.at_ends:
-                moved += np.where(part.terminated & whole, missed, 0)
-            # Bootstrapping the part of a lump that stays at a time limit would count it again and again.
-            timeouts = part.truncated * np.where(_lumps(credit.timing, paid), weight, 1)
-            for array, labels in ((self.rewards, paid + weight * moved), (self.timeouts, timeouts)):
-                array[rows] = np.where(whole, labels, array[rows]) if walk.whole_only else labels
+        reader = self._reader
+        walk.row = max(walk.row, reader.oldest)
+        with blas_threads():
+            for part in reader.read(walk.row, min(reader.end, walk.row + reader.rows_at_once)).parts():
+                if part.gaps:
+                    walk.missed[:] = np.nan
+                self._label(part, walk)
 
     def _first_fitted_row(self) -> int:
         reader, lengths = self._reader, self._credit.by_segment.sums[:, CONSTANT]
@@ -118,8 +111,7 @@ class Labels:
             if self._again is None:
                 first = self._first_fitted_row()
                 self._again = self._start_at(first, whole_only=first > reader.oldest)
-            with blas_threads():
-                self._advance(self._again)
+            self._advance(self._again)
             if self._again.row == reader.end:  # the unfinished episodes have new labels, and so new sums
                 self._newest.missed = np.where(np.isnan(self._again.missed), self._newest.missed, self._again.missed)
                 self._again = None
@@ -129,9 +121,15 @@ class Labels:
 
         :param n_sampled: Steps since the last call
         """
-        n_played = (self._reader.end - self._newest.row) * self._reader.buffer.n_envs
-        while self._newest.row < self._reader.end:
-            self._advance(self._newest)
-        if self.weight and n_sampled:
+        reader, buffer, moved = self._reader, self._reader.buffer, self.shares.moved
+        n_played, self._end = (reader.end - self._end) * buffer.n_envs, reader.end
+        if moved and n_sampled:
             self._allowance += _AGAIN_PER_PLAYED * n_played + _AGAIN_PER_SAMPLED * n_sampled
-            self._label_again()
+        if reader.end - self._newest.row <= min(_WAITING_SHARE * buffer.size(), _MAX_WAITING / buffer.n_envs):
+            rows = reader.places(self._newest.row, reader.end)
+            self.rewards[rows] = (1 - moved) * buffer.rewards[rows] + moved * self._latest_mean
+            self.timeouts[rows] = buffer.timeouts[rows]
+            return
+        while self._newest.row < reader.end:
+            self._advance(self._newest)
+        self._label_again()
