@@ -34,6 +34,12 @@ def test_it_draws(run, name, steps):
     assert Path(f"{name}.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_credit_finds_the_key(run):
+    step, credit = re.search(r"step +(\d+): +(\S+)", run("credit", "30000")).groups()
+    assert int(step) == 0 and float(credit) > 8
+    assert Path("credit.png").read_bytes().startswith(b"\x89PNG")
+
+
 def test_torchrun():
     python(*TORCHRUN, ROOT / "examples" / "distributed.py", 1)
     assert SVGDEnsemble.load("maze_ensemble").num_timesteps == 2048

@@ -20,10 +20,8 @@ def _limit_pay_per_step(credit: Redistribution) -> float:
 
     It leaves out the latter. Lost at time limits, that would make staying alive look worth less or more than it is.
     """
-    if credit.mode != Mode.SPREAD:
-        return 0.0
     n_ends, n_terminated, n_steps = credit.by_segment.sums[:, : CONSTANT + 1].sum(0)
-    return float(credit.by_segment.weights[0] * (n_ends - n_terminated) / n_steps)
+    return float(credit.pay_for_ending * (n_ends - n_terminated) / n_steps)
 
 
 def _model_rewards(credit: Redistribution, part: Rollout, shares: Shares) -> np.ndarray:

@@ -38,6 +38,6 @@ def explain(credit: Redistribution, encoder: Encoder, played: GrowingEpisode) ->
     dones = steps.dones[:, 0]
     closes = np.flatnonzero(timing.closes(timing.payouts(paid, dones), dones, np.arange(len(paid))))
     firsts = np.append(0, closes[:-1] + 1)
-    earned[firsts[-1] :] += credit.by_segment.weights[0] / (len(paid) - firsts[-1])
+    earned[firsts[-1] :] += credit.pay_for_ending / (len(paid) - firsts[-1])
     earned[closes] += np.add.reduceat(paid - earned, firsts)
     return earned

@@ -197,6 +197,11 @@ class Redistribution(RewardSource):
         return self._rewards(steps, self.basis(steps, Recall(self.basis.n_memories)(steps) if in_order else None))
 
     @property
+    def pay_for_ending(self) -> float:
+        """What the model gives every episode just for ending. ``rewards`` leaves it out, since no policy can change it."""
+        return float(self._spreader.weights[0]) if self.mode == Mode.SPREAD else 0.0
+
+    @property
     def fit_quality(self) -> float:
         """From 0 to 1: the share of the payouts' variance that the model predicts."""
         return (self.by_last_step if self.mode == Mode.UNMASKED else self._spreader).quality
