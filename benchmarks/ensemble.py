@@ -4,6 +4,7 @@ python -m benchmarks.ensemble maze:default:100-109 goals:independent:100 HalfChe
 """
 
 import argparse
+import os
 import time
 from collections.abc import Callable
 from functools import partial
@@ -14,6 +15,7 @@ import numpy as np
 import torch as th
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.logger import KVWriter, Logger
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 import benchmarks.tasks  # noqa: F401 (registers ids)
@@ -99,6 +101,23 @@ def mujoco(task: str, method: str, seed: int) -> Row:
     }
 
 
+class _Column(KVWriter):
+    def __init__(self, name: str, values: list[float]):
+        self._name, self._values = name, values
+
+    def write(self, key_values: dict[str, Any], key_excluded: Any, step: int = 0) -> None:
+        self._values += [key_values[self._name]] if self._name in key_values else []
+
+
+def traffic(n_agents: int, method: str, seed: int, steps_each: int) -> Row:
+    """Run it with ``torchrun``. The score is the MB that a rank sends for each 2,048 steps of each agent."""
+    model, sent = SVGDEnsemble("MlpPolicy", "DeceptiveMaze-v0", n_agents=n_agents, seed=seed, **METHODS[method]), []
+    model.set_logger(Logger(None, [_Column("ensemble/bytes_sent", sent)]))
+    model.learn(n_agents * steps_each)
+    sent = sent or [np.nan]  # only rank 0 logs
+    return {"steps": model.num_timesteps, "score": np.mean(sent) / 1e6 * 2048 / model.n_steps, "notes": ""}
+
+
 TASKS: dict[str, Callable[[str, int], Row]] = {
     "maze": partial(maze, "DeceptiveMaze-v0", least=600_000, most=1_200_000, goal=1500),
     "hook": partial(maze, "HookMaze-v0"),
@@ -107,6 +126,8 @@ TASKS: dict[str, Callable[[str, int], Row]] = {
     "goals": partial(goals, False),
     "discrete-goals": partial(goals, True),
     "routes": routes,
+    "traffic-8": partial(traffic, 8, steps_each=32_768),
+    "traffic-64": partial(traffic, 64, steps_each=10_240),
 }
 
 
@@ -120,8 +141,9 @@ def main() -> None:
             start, row = time.process_time(), {"task": task, "method": method, "seed": seed, "commit": commit}
             result = TASKS.get(task, partial(mujoco, task))(method, seed)
             row |= result | {"score": f"{result['score']:.5g}", "cpu_seconds": round(time.process_time() - start)}
-            append_row(RESULTS / "ensemble.csv", row)
-            print(*row.values(), flush=True)
+            if os.environ.get("RANK", "0") == "0":
+                append_row(RESULTS / "ensemble.csv", row)
+                print(*row.values(), flush=True)
 
 
 if __name__ == "__main__":
