@@ -53,10 +53,10 @@ FAIR = (
     "vec_env_wrapper:'benchmarks.tasks.EndAtTimeLimit'",
 )
 FAIR_PPO = zoo("si_ppo", *FAIR)
-IMITATION_ALONE = ("redistribute:False", "imitation_coef:0.8")
-CONSTANT = zoo("si_ppo", *IMITATION_ALONE, "recipe:'paper'", "callback:'benchmarks.ablations.ConstantReward'")
+CONSTANT = zoo(
+    "si_ppo", "redistribute:False", "imitation_coef:0.8", "recipe:'paper'", "callback:'benchmarks.ablations.ConstantReward'"
+)
 PAPER = zoo("si_ppo", conf="si_ppo_paper.yml")
-VERSUS = {"SIPPO": zoo("si_ppo"), "PPO": zoo("si_ppo", *PPO)}
 UNTUNED = zoo("si_ensemble", "n_envs:8", conf=DEFAULTS)
 KERNELS = {
     "JS": zoo("si_ensemble"),
@@ -66,16 +66,13 @@ KERNELS = {
 
 TABLES = {
     "episodic": [
-        *grid(
-            named("Episodic", LIGHT), {"SIPPO": zoo("si_ppo"), "redistribution alone": zoo("si_ppo", "imitation_coef:0")}, 6
-        ),
+        *grid(named("Episodic", LIGHT), {"SIPPO": zoo("si_ppo")}, 6),
         *grid(named("Episodic", HEAVY), {"SIPPO": zoo("si_ppo")}, 3),
         *grid(named("Episodic", LIGHT), {"fair PPO": FAIR_PPO}, 2),
         *grid(named("Episodic", HEAVY), {"fair PPO": FAIR_PPO}, 1),
         *grid(
             named("Episodic", LIGHT),
             {
-                "imitation alone": zoo("si_ppo", *IMITATION_ALONE),
                 "authors' settings": PAPER,
                 "CEM": zoo("cem"),
                 "ES": zoo("es"),
@@ -84,12 +81,7 @@ TABLES = {
         ),
         *grid(named("Episodic", LIGHT[:2]), {"constant reward": CONSTANT}, 2),
     ],
-    "dense": grid(named("", LIGHT), {"PPO": VERSUS["PPO"]}, 2) + grid(named("", LIGHT[:2]), {"SIPPO": VERSUS["SIPPO"]}, 2),
-    "masked": grid(
-        named("Noisy", LIGHT[:2]),
-        {f"{name}, {p}": (*method, "--env-kwargs", f"mask_prob:{p}") for p in (0.9, 0.5) for name, method in VERSUS.items()},
-        2,
-    ),
+    "dense": grid(named("", LIGHT), {"PPO": zoo("si_ppo", *PPO)}, 2),
     "paper": grid({"EpisodicHopper-v5": 5e6, "EpisodicSwimmer-v5": 5e6}, {"authors' settings": PAPER}, 1),
     "maze": grid(
         {"DeceptiveMaze-v0": 1.2e6},
