@@ -191,7 +191,7 @@ def peak_megabytes(algorithm: str, kind: str) -> float:
 def ensemble_rate(n_agents: str) -> float:
     model = SVGDEnsemble("MlpPolicy", "DeceptiveMaze-v0", n_agents=int(n_agents), n_steps=256, seed=SEED).learn(1)
     steps, start = model.num_timesteps, perf_counter()
-    return (model.learn(1, reset_num_timesteps=False).num_timesteps - steps) / (perf_counter() - start)
+    return (model.learn(16 * steps, reset_num_timesteps=False).num_timesteps - steps) / (perf_counter() - start)
 
 
 def in_new_process(function: Callable[..., float], *arguments: str, launcher: tuple[str, ...] = ()) -> float:

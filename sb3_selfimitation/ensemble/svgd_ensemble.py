@@ -289,7 +289,7 @@ class SVGDEnsemble(SIPPO):
         progress_bar: bool = False,
     ) -> SelfEnsemble:
         super().learn(total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar)
-        self._mirror(range(self.n_agents), whole=True)
+        self._mirror(self._crews.by_learner, whole=True)
         return self
 
     def collect_rollouts(
