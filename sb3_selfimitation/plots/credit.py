@@ -21,4 +21,4 @@ def plot_credit(axes: Axes, rewards: ArrayLike, credit: ArrayLike) -> None:
     axes.vlines(steps - 0.2, 0, paid, color="0.6", label="paid")
     axes.vlines(steps + 0.2, 0, earned, color="C3", label="credit")
     axes.set(xlabel="step", ylabel="reward")
-    axes.legend(fontsize="small")
+    axes.legend(fontsize="small", loc="upper center")  # payouts are at the right
