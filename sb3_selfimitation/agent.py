@@ -232,7 +232,8 @@ class Agent(Stateful):
     def observe(self, rollout: Rollout) -> dict[str, float]:
         """Store the episodes and learn what their steps earned, for an algorithm that has no advantages to mix."""
         self._experience(rollout, model_rewards=True)
-        return self._metrics() | (self.credit.metrics() if self._options["redistribute"] else {})
+        returns = {name: value for name, value in self._metrics().items() if "return" in name}
+        return returns | (self.credit.metrics() if self._options["redistribute"] else {})
 
     def process(self, rollout: Rollout, imitation_coef: float, hands_off: bool = False) -> tuple[Targets, dict[str, float]]:
         """Learn from a rollout, and return what to write into its buffer, and metrics.

@@ -21,6 +21,7 @@ class OffPolicyHooks:
         self._redistribute, self._first_shares = redistribute, Shares(*shares)
         self._adapter: ReplayAdapter | None = None
         self._next_row, self._mark = -1, None
+        self._metrics: dict[str, float] = {}
 
     @property
     def shares(self) -> Shares:
@@ -34,9 +35,7 @@ class OffPolicyHooks:
             self._next_row = -1
         for rollout in self._adapter.unseen(to_its_end):
             with blas_threads():
-                metrics = agent.observe(rollout)
-            for name, value in (metrics | {"redistribution_weight": self.shares.moved}).items():
-                model.logger.record(f"self_imitation/{name}", float(value))
+                self._metrics = agent.observe(rollout)
         return self._adapter
 
     def on_step(self, model: OffPolicyAlgorithm, agent: Agent, reset_mark: Any) -> None:
@@ -48,6 +47,8 @@ class OffPolicyHooks:
         if reader.end != self._next_row or reset_mark is not self._mark:
             reader.mark_gap(starts_episodes=model.num_timesteps == model.n_envs)
         self._next_row, self._mark = reader.end + 1, reset_mark
+        for name, value in (self._metrics | {"redistribution_weight": self.shares.moved}).items():  # any step may dump the log
+            model.logger.record(f"self_imitation/{name}", float(value))
 
     def before_updates(self, model: OffPolicyAlgorithm, agent: Agent) -> None:
         adapter = self._learn_from_buffer(model, agent)

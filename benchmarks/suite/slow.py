@@ -26,6 +26,8 @@ from benchmarks.suite.task import (
 
 PIXELS = replace(GRID, policy="CnnPolicy").but(policy_kwargs={"features_extractor_kwargs": {"features_dim": 64}})
 SMALL_SAC = Preset(4, {"learning_rate": 1e-3, "gradient_steps": 2, "policy_kwargs": {"net_arch": [64, 64]}}, SAC)
+# Those of si_sac.yml.
+MUJOCO_SAC = replace(SMALL_SAC, n_envs=8).but(learning_starts=10_000, policy_kwargs={"net_arch": [128, 128]})
 # The Zoo's settings for LunarLander.
 LANDER_DQN = Preset(1, {"learning_rate": 6.3e-4, "batch_size": 128, "buffer_size": 50_000, "learning_starts": 0}, DQN).but(
     target_update_interval=250,
@@ -78,6 +80,8 @@ CREDIT = [
     reshaped("memory", "popgym:popgym-RepeatPreviousEasy-v0", 400_000, LSTM, REWARDS_NORMALIZED, best=1, package="popgym"),
     reshaped("pendulum-sac", "Pendulum-v1", 40_000, SMALL_SAC, window=20),
     reshaped("lander-dqn", "LunarLander-v3", 100_000, LANDER_DQN, window=20, package="Box2D"),
+    reshaped("hopper-sac", "Hopper-v5", 100_000, MUJOCO_SAC, window=20, package="mujoco"),
+    reshaped("cheetah-sac", "HalfCheetah-v5", 300_000, MUJOCO_SAC, window=16, package="mujoco"),
 ]
 
 EXPLORATION = [
