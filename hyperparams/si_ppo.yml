@@ -23,7 +23,6 @@ Pendulum-v1:
 MountainCar-v0:
   <<: *classic
   n_timesteps: 300_000
-  explore: true
 
 # Noise that changes at every step seldom reaches the flag.
 MountainCarContinuous-v0:

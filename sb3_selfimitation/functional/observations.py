@@ -50,7 +50,6 @@ def flatten(
     space: spaces.Space,
     values: Observations,
     leading: tuple[int, ...],
-    shrink_image: Callable[[np.ndarray], np.ndarray] | None = None,
     strict: bool = False,
 ) -> np.ndarray:
     """Float vectors of shape ``(*leading, n)``, as SB3's ``FlattenExtractor`` makes them: discrete values become one-hot.
@@ -58,11 +57,9 @@ def flatten(
     :param strict: Whether a discrete value out of range is an error, as it is for a policy. Else it becomes zeros.
     """
     if isinstance(space, spaces.Dict):
-        return np.concatenate([flatten(part, values[key], leading, shrink_image, strict) for key, part in space.items()], -1)
+        return np.concatenate([flatten(part, values[key], leading, strict) for key, part in space.items()], -1)
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         values = _one_hot(space, values, strict)
-    elif shrink_image is not None and len(space.shape or ()) == 3:
-        values = shrink_image(values)
     return values.reshape(*leading, -1).astype(np.float32, copy=False)
 
 

@@ -7,13 +7,7 @@ import numpy as np
 from gymnasium.spaces import Box
 from stable_baselines3.common.vec_env import VecEnv, VecMonitor
 
-# A cell's code is its object (11 kinds), its colour (6) and its state (3).
-_CELL_CODES = np.array([np.eye(20, dtype=np.float32)[[o, 11 + c, 17 + s]].sum(0) for o, c, s in np.ndindex(11, 6, 3)])
-
-
-def one_hot(views: np.ndarray) -> np.ndarray:
-    """A batch of views, each as MiniGrid's ``OneHotPartialObsWrapper`` codes it, flattened."""
-    return _CELL_CODES.take(views @ np.array([18, 3, 1]), axis=0).reshape(len(views), -1)
+from sb3_selfimitation.envs.minigrid import one_hot_view
 
 
 def door_key_features(views: np.ndarray) -> np.ndarray:
@@ -67,5 +61,7 @@ class MiniGridPool(VecEnv):
         return [False for _ in self._get_indices(indices)]
 
 
-def minigrid(name: str, encode: Callable[[np.ndarray], np.ndarray] = one_hot, **config: Any) -> Callable[[int, int], VecEnv]:
+def minigrid(
+    name: str, encode: Callable[[np.ndarray], np.ndarray] = one_hot_view, **config: Any
+) -> Callable[[int, int], VecEnv]:
     return lambda n_envs, seed: VecMonitor(MiniGridPool(name, n_envs, seed, encode, **config))
