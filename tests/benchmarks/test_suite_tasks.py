@@ -6,11 +6,11 @@ import pytest
 from sb3_contrib import MaskablePPO
 
 from benchmarks.suite.envs.diagnostic import Clock, PayLate
-from benchmarks.suite.envs.minigrid import one_hot
 from benchmarks.suite.envs.practical import FT06, Inventory, JobShop, has_four
 from benchmarks.suite.quick import QUICK
 from benchmarks.suite.slow import SLOW
 from benchmarks.suite.training import random_actions, true_returns
+from sb3_selfimitation.envs.minigrid import one_hot_view
 
 
 def rewards_of(env, actions):
@@ -81,4 +81,4 @@ def test_views_are_coded_as_minigrid_codes_them():
     env = gym.make("MiniGrid-DoorKey-5x5-v0")
     view, _ = env.reset(seed=0)
     expected = wrappers.OneHotPartialObsWrapper(env).observation(view)["image"].ravel()
-    np.testing.assert_array_equal(one_hot(view["image"][None])[0], expected)
+    np.testing.assert_array_equal(one_hot_view(view["image"][None])[0], expected)
