@@ -5,7 +5,7 @@ from typing import Any
 
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
-from sb3_selfimitation.adapters.replay import ReplayAdapter, stock_buffer
+from sb3_selfimitation.adapters.replay import ReplayAdapter, StandIn, stock_buffer
 from sb3_selfimitation.adapters.replay_shares import Shares
 from sb3_selfimitation.agent import Agent
 from sb3_selfimitation.engine.threads import blas_threads
@@ -53,7 +53,7 @@ class OffPolicyHooks:
     def before_updates(self, model: OffPolicyAlgorithm, agent: Agent) -> None:
         adapter = self._learn_from_buffer(model, agent)
         if model.num_timesteps > model.learning_starts and adapter.prepare():
-            model.replay_buffer = adapter.stand_in  # type: ignore[assignment]
+            model.replay_buffer = StandIn(adapter)  # type: ignore[assignment]
 
     def on_training_end(self, model: OffPolicyAlgorithm, agent: Agent) -> None:
         model.replay_buffer = self._learn_from_buffer(model, agent, to_its_end=True).buffer

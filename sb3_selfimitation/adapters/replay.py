@@ -31,7 +31,7 @@ class ReplayAdapter:
         self._chunk_rows = max(1, min(_CHUNK_STEPS // buffer.n_envs, buffer.buffer_size // 2, self.reader.rows_at_once))
         self._observed = self.reader.oldest if is_new else self.reader.end
         self._labels: Labels | None = None
-        self._ready, self._n_sampled, self.stand_in = False, 0, StandIn(self)
+        self._ready, self._n_sampled = False, 0
 
     def unseen(self, all_of_them: bool = False) -> Iterator[Rollout]:
         """The rows that the agent has to learn from, once there are enough. It must do so before it asks for the next."""
