@@ -28,7 +28,7 @@ def test_it_learns(run, name, least):
     assert float(run(name).split()[-1]) > least
 
 
-@pytest.mark.parametrize(("name", "steps"), [("demo", "5000"), ("maze", "1")])
+@pytest.mark.parametrize(("name", "steps"), [("demo", "5000"), ("maze", "1"), ("solutions", "1")])
 def test_it_draws(run, name, steps):
     run(name, steps)
     assert Path(f"{name}.png").read_bytes().startswith(b"\x89PNG")
