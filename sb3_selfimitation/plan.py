@@ -84,16 +84,21 @@ def _blankness(run: Evidence) -> float:
     return _ramp(run.gain_rate, 0.7, 0.2) * _ramp(run.loss_rate, 0.1, 0.02)
 
 
+def _steerability(run: Evidence) -> float:
+    """From 0 to 1: how far a policy can return to where one episode has been."""
+    return _ramp(run.repeatability, 0.4, 0.7)
+
+
 def _urge_to_explore(run: Evidence) -> float:
     """Random play gets a fair try first: novelty distracts from a goal that it reaches."""
-    needed = _blankness(run) * _ramp(run.drought, 8_000, 16_000) * run.has_frontier
+    needed = _blankness(run) * _ramp(run.drought, 8_000, 16_000) * run.has_frontier * _steerability(run)
     return needed if run.explore is None else run.explore * max(needed, _ramp(run.tied_share, 0.5, 0.9))
 
 
 def default_plan(run: Evidence) -> Plan:
     urge, spare_randomness = _urge_to_explore(run), _ramp(run.randomness, 0.2, 0.5)
     # The agent's own episodes teach nothing where outcomes are luck, and must leave it the randomness to recover.
-    instructive = _ramp(run.repeatability, 0.4, 0.7) * spare_randomness
+    instructive = _steerability(run) * spare_randomness
     # Until there is more than a running cost, advantages are the critic's noise or teach standing still.
     heeded = run.rewarded and (run.informed or not urge)
     # The env's rewards have a veto, unless they have had no chance to judge.

@@ -42,7 +42,16 @@ def test_a_blank_run_explores_and_returns_to_its_furthest_episodes(rewarded):
 
 
 @pytest.mark.parametrize(
-    "change", [{"explore": False}, {"drought": 2000}, {"gain_rate": 0.9}, {"loss_rate": 0.5}, {"has_frontier": False}], ids=str
+    "change",
+    [
+        {"explore": False},
+        {"drought": 2000},
+        {"gain_rate": 0.9},
+        {"loss_rate": 0.5},
+        {"has_frontier": False},
+        {"repeatability": 0.33},
+    ],
+    ids=str,
 )
 def test_what_stops_exploration(change):
     assert "novelty" not in default_plan(replace(BLANK, **change)).weights

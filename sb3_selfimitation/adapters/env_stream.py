@@ -49,7 +49,7 @@ class EnvStream(Stateful):
         if timing.at_ends:  # a payout at a time limit is for the whole episode: bootstrapping would count it again and again
             bootstraps = bootstraps * (timing.payouts(rollout.rewards, rollout.dones) * rollout.truncated == 0)
         # While redistribution warms up, payouts stay out of the running scale, which they would dominate for long.
-        rescale = not redistribute if timing.at_ends else self.rewarded and bool(self._rescale or self.value_size)
+        rescale = bool(self.value_size) or (not redistribute if timing.at_ends else self.rewarded and self._rescale)
         return self._normalize(rollout.rewards, rollout) if rescale else rollout.seen_rewards, bootstraps
 
     def rewrite(self, rollout: Rollout, redistributed: np.ndarray | None, redistribute: bool) -> tuple[np.ndarray, np.ndarray]:

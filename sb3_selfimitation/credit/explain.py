@@ -27,7 +27,9 @@ def explain(credit: Redistribution, encoder: Encoder, played: GrowingEpisode) ->
     What is paid just for ending is spread evenly. What else the model misses of a payout stays at the step that got it.
     """
     timing, episode = credit.timing, played.finish()
-    if not credit.mode and (timing.at_ends or timing.lag or not (timing.usual or timing.squares.any())):
+    if not (credit.mode or credit.keeps_flags) and (
+        timing.at_ends or timing.lag or not (timing.usual or timing.squares.any())
+    ):
         raise ValueError(NO_PAYOUT_YET)
     if episode["stride"] > 1:
         raise ValueError(f"`credit` takes episodes of up to {MAX_STORED_STEPS} steps, not {episode['length']}")

@@ -130,7 +130,7 @@ class PayoutModel(Stateful):
     def pays_flags(self) -> bool:
         """Whether one value, such as 1 for success, makes up much of the payouts."""
         _, counts = np.unique(self.payouts, return_counts=True)
-        return bool(counts.max(initial=0) > 0.3 * len(self.payouts))
+        return bool(counts.max(initial=0) > max(3, 0.3 * len(self.payouts)))
 
     @property
     def error(self) -> float:

@@ -33,7 +33,8 @@ def _agent_from_1(old: State, action_rng: Any) -> State:
         "generators": {"learning": old["rng"], "actions": action_rng, "minibatches": FRESH},
         "episodes": _without(best, "guidance", "recent_lengths") | trials,
         "state_moments": old["states"],
-        "credit": env["redistribution"] | _fresh("timing", "lag_watch", "by_start", "by_early_steps", "prefers_early"),
+        "credit": env["redistribution"]
+        | _fresh("timing", "lag_watch", "by_start", "by_early_steps", "prefers_early", "n_close_fits"),
         "critics": {
             "env": _without(env, "redistribution") | new_in_env,
             "env_scale": old["env_scale"],

@@ -89,6 +89,16 @@ def test_the_first_action_gets_the_credit_for_a_key_that_shows_only_at_the_door(
     assert np.corrcoef(buffer.returns[first], took_key)[0, 1] > 0.95
 
 
+def test_a_flag_that_the_model_cannot_predict_stays_where_it_was_paid():
+    class Gamble(Drift):
+        def step(self, action):
+            observation, _, _, ended, info = super().step(action)
+            return observation, float(ended and self.np_random.random() < 0.4), ended, False, info
+
+    model, rewards, _ = last_rewards(Gamble, 8000)
+    np.testing.assert_allclose(rewards, model.rollout_buffer.rewards.ravel(), atol=1e-5)
+
+
 def test_the_fit_is_not_flattered_by_what_the_start_decides():
     class Lucky(Drift):
         def step(self, action):
