@@ -11,7 +11,8 @@ from tasks import FAST, Random, Watch
 
 from sb3_selfimitation import SIPPO
 from sb3_selfimitation.engine.general import GeneralNetworks
-from sb3_selfimitation.engine.stacked import StackedNetworks, can_stack
+from sb3_selfimitation.engine.stacked import StackedNetworks
+from sb3_selfimitation.engine.stock import can_stack
 
 BOX, GSDE = spaces.Box(-1, 1, (2,)), {"use_sde": True, "log_std_init": -1}
 CASES = {
