@@ -47,15 +47,11 @@ def in_order(name: str, results: pd.DataFrame) -> pd.DataFrame:
     return order.merge(results)
 
 
-def learning_table(name: str, results: pd.DataFrame) -> str:
-    columns = {"score": "Return", "forward_return": "Forward reward"}
-    columns = {column: title for column, title in columns.items() if column in results}
-    counts = {"maze": ("Seeds at 1500 or more", "score >= 1500"), "sparse": ("Seeds that cross", "crossed >= 0.5")}.get(name)
-    rows = [["Task", "Steps", "Method", *columns.values(), *(counts[:1] if counts else ())]]
+def learning_table(results: pd.DataFrame) -> str:
+    rows = [["Task", "Steps", "Method", "Return"]]
     for (task, steps), of_task in results.groupby(["task", "steps"], sort=False):
         for method, runs in of_task.groupby("method", sort=False):
-            rows.append([task, f"{steps / 1e6:g}M", method, *(spread(runs[column]) for column in columns)])
-            rows[-1] += [f"{len(runs.query(counts[1]))} of {len(runs)}"] if counts else []
+            rows.append([task, f"{steps / 1e6:g}M", method, spread(runs["score"])])
     return markdown(rows)
 
 
@@ -93,7 +89,7 @@ def main() -> None:
     for name in TABLES:
         path = RESULTS / f"{name}.csv"
         if path.exists() and len(results := in_order(name, pd.read_csv(path))):
-            tables[name] = learning_table(name, results)
+            tables[name] = learning_table(results)
             if name == "episodic":
                 draw(name, results)
                 tables["shares"] = shares_table(results)

@@ -22,7 +22,7 @@ from benchmarks.tables import TABLES, Run
 
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "benchmarks" / "results"
-N_CURVE_POINTS, N_FRESH_EPISODES = 20, 20
+N_CURVE_POINTS = 20
 _WRITING = Lock()
 
 
@@ -30,32 +30,6 @@ def training_episodes(folder: Path) -> pd.DataFrame:
     """From all Monitor files, in the order in which they ended."""
     episodes = pd.concat(pd.read_csv(file, skiprows=1) for file in folder.glob("*monitor.csv")).sort_values("t", kind="stable")
     return episodes.assign(steps=episodes["l"].cumsum(), score=episodes.get("true_return", episodes["r"]))
-
-
-def score_best_agent(folder: Path, run: Run) -> dict[str, float]:
-    """On fresh episodes, with the stochastic policy that was trained."""
-    import torch as th
-    from stable_baselines3.common.env_util import make_vec_env
-    from stable_baselines3.common.vec_env import VecNormalize
-
-    import benchmarks.tasks  # noqa: F401 (registers ids)
-    from sb3_selfimitation import SVGDEnsemble
-
-    th.set_num_threads(1)
-    model = SVGDEnsemble.load(folder / f"{run.task}.zip")
-    env = make_vec_env(run.task, N_FRESH_EPISODES, seed=run.seed + 10_000)
-    if (statistics := folder / run.task / "vecnormalize.pkl").exists():
-        env = VecNormalize.load(str(statistics), env)
-        env.training = False
-    observations, last_infos = env.reset(), {}
-    while len(last_infos) < N_FRESH_EPISODES:
-        observations, _, dones, infos = env.step(model.predict(observations)[0])
-        last_infos = {index: infos[index] for index in np.flatnonzero(dones)} | last_infos
-    scores = {"score": np.mean([info["episode"]["r"] for info in last_infos.values()])}
-    if "forward_return" in last_infos[0]:
-        forward = np.array([info["forward_return"] for info in last_infos.values()])
-        scores |= {"forward_return": forward.mean(), "crossed": (forward != 0).mean()}
-    return scores
 
 
 def measure(run: Run) -> dict[str, float | str]:
@@ -70,9 +44,7 @@ def measure(run: Run) -> dict[str, float | str]:
         seconds = round(time.time() - start)
         (folder,) = Path(logs).glob("*/*_1")
         episodes = training_episodes(folder)
-        scores = (
-            score_best_agent(folder, run) if "si_ensemble" in run.arguments else {"score": episodes["score"][-100:].mean()}
-        )
+        scores = {"score": episodes["score"][-100:].mean()}
     recent = episodes["score"].rolling(100, min_periods=1).mean()
     curve = np.interp(np.linspace(0, run.steps, N_CURVE_POINTS + 1)[1:], episodes["steps"], recent)
     return {name: f"{value:.6g}" for name, value in scores.items()} | {

@@ -42,7 +42,6 @@ BUDGETS = {
 # The scores of Gangwani, Liu and Peng (2019).
 POSTER = {"Hopper": 2618, "Walker2d": 2996, "Swimmer": 173, "InvertedDoublePendulum": 8668}
 LIGHT, HEAVY = list(BUDGETS)[:4], list(BUDGETS)[4:]
-DEFAULTS = "benchmarks/defaults.yml"
 # SIPPO with both parts off makes PPO's update, as the tests show, in a fraction of the time.
 PPO = ("imitation_coef:0", "redistribute:False")
 FAIR = (
@@ -57,12 +56,6 @@ CONSTANT = zoo(
     "si_ppo", "redistribute:False", "imitation_coef:0.8", "recipe:'paper'", "callback:'benchmarks.ablations.ConstantReward'"
 )
 PAPER = zoo("si_ppo", conf="si_ppo_paper.yml")
-UNTUNED = zoo("si_ensemble", "n_envs:8", conf=DEFAULTS)
-KERNELS = {
-    "JS": zoo("si_ensemble"),
-    "independent": zoo("si_ensemble", "kernel:'independent'"),
-    "RBF": zoo("si_ensemble", "kernel:'rbf'", "repulsion_coef:'lin_1.0'"),
-}
 
 TABLES = {
     "episodic": [
@@ -83,21 +76,4 @@ TABLES = {
     ],
     "dense": grid(named("", LIGHT), {"PPO": zoo("si_ppo", *PPO)}, 2),
     "paper": grid({"EpisodicHopper-v5": 5e6, "EpisodicSwimmer-v5": 5e6}, {"authors' settings": PAPER}, 1),
-    "maze": grid(
-        {"DeceptiveMaze-v0": 1.2e6},
-        KERNELS
-        | {
-            "plain JS rule": zoo("si_ensemble", "explore:False", "temperature:0.5", "repulsion_coef:'lin_1.0'"),
-            "aids without kernel": zoo("si_ensemble", "kernel:'independent'", "explore:True"),
-        },
-        10,
-    )
-    + grid({"DeceptiveMaze-v0": 2e6}, {"JS": KERNELS["JS"]}, 10),
-    "layouts": [
-        *grid({"HookMaze-v0": 2e6}, {"JS": UNTUNED}, 6),
-        *grid({"ZigzagMaze-v0": 2e6}, {"JS": UNTUNED}, 2),
-        *grid({"HookMaze-v0": 2e6, "ZigzagMaze-v0": 2e6}, {"independent": (*UNTUNED, "kernel:'independent'")}, 2),
-    ],
-    "sparse": grid({"SparseHopper-v5": 3e6, "SparseHalfCheetah-v5": 2e6}, KERNELS, 3)
-    + grid({"SparseAnt-v5": 1e6}, {name: KERNELS[name] for name in ("JS", "independent")}, 2),
 }

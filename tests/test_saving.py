@@ -73,19 +73,22 @@ def assert_holds_all_of(state, path):
         assert any(np.array_equal(corner, old) for corner in corners)
 
 
-@pytest.mark.parametrize("algorithm", [SIPPO, SVGDEnsemble, CEM, ES])
-def test_format_1_files_load_whole_and_train(algorithm):
-    path = FIXTURES / f"{algorithm.__name__}_format_1.zip"
+@pytest.mark.parametrize(
+    ("algorithm", "version"), [(SIPPO, 1), (SVGDEnsemble, 1), (CEM, 1), (ES, 1), (SIPPO, 2), (SVGDEnsemble, 2)]
+)
+def test_files_of_each_format_load_whole_and_train(algorithm, version):
+    path = FIXTURES / f"{algorithm.__name__}_format_{version}.zip"
     model = algorithm.load(path, make_vec_env("Pendulum-v1", 2), device="cpu")
     assert_holds_all_of(model._extra_state(), path)
-    expected = np.load(FIXTURES / "actions.npz")
+    expected = np.load(FIXTURES / f"actions_format_{version}.npz")
     actions, _ = model.predict(expected["observations"], deterministic=True)
     np.testing.assert_allclose(actions, expected[algorithm.__name__], atol=1e-5)
     assert np.isfinite(weights(model.learn(64, reset_num_timesteps=False))).all()
 
 
-def test_a_format_1_callback_loads_whole_and_trains():
-    path = FIXTURES / "SelfImitationCallback_format_1.zip"
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_callback_of_each_format_loads_whole_and_trains(version):
+    path = FIXTURES / f"SelfImitationCallback_format_{version}.zip"
     callback, model = SelfImitationCallback.load(path), PPO("MlpPolicy", "Pendulum-v1", **FAST)
     callback.init_callback(model)
     assert_holds_all_of(callback.agent.state_dict(), path)
