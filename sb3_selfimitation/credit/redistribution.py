@@ -86,7 +86,7 @@ class Redistribution(RewardSource):
 
     def _refit_if_due(self) -> None:
         n_rows = min(len(self.by_segment.payouts), MAX_ROWS)
-        interval = np.interp(n_rows, (MAX_ROWS / 4, MAX_ROWS), _REFIT_STEPS) * (4 if self._is_settled() else 1)
+        interval = float(np.interp(n_rows, (MAX_ROWS / 4, MAX_ROWS), _REFIT_STEPS)) * (4 if self._is_settled() else 1)
         interval = min(interval, max(_REFIT_STEPS[0], self.features.count / 2))  # the kind of payout should be known soon
         first_payout = self.by_segment.payouts.any() and not self.by_segment.weights.any()
         if self.rows_since_fit and (first_payout or (self.rows_since_fit > n_rows / 50 and self.steps_since_fit >= interval)):
