@@ -195,6 +195,7 @@ class Agent(Stateful):
             agreement=self.adapter.streams["imitation"].agreement,
             furthest_lead=self.furthest.lead(0.0),
             drought=self.signal.drought,
+            known_share=self.visits.known_share,
             repeatability=self.visits.repeatability,
             randomness=self.randomness.share,
             uncloned_lead=self.examples.lead() if len(self.examples.unbeaten()) else None,

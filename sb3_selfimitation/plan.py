@@ -19,6 +19,7 @@ class Evidence:
     :param drought: The most steps that have lately passed without a gain
     :param tied_share: The share of recent episodes that have the lowest return
     :param has_frontier: Whether some of the states that were seen are still rare
+    :param known_share: The share of the latest steps that were in states which are not
     :param repeatability: The share of steps whose outcome is no matter of chance
     :param randomness: The share of its entropy that the policy has left
     :param credit_quality: From 0 to 1: how well the rewards tell each step what it earned
@@ -43,6 +44,7 @@ class Evidence:
     drought: float = 0.0
     tied_share: float = 0.0
     has_frontier: bool = True
+    known_share: float = 0.0
     repeatability: float = 1.0
     randomness: float = 1.0
     credit_quality: float = 1.0
@@ -92,6 +94,8 @@ def _steerability(run: Evidence) -> float:
 def _urge_to_explore(run: Evidence) -> float:
     """Random play gets a fair try first: novelty distracts from a goal that it reaches."""
     needed = _blankness(run) * _ramp(run.drought, 8_000, 16_000) * run.has_frontier * _steerability(run)
+    if run.gain_rate > 0.005:  # on known ground, novelty can only pull the policy off what it has found
+        needed *= _ramp(run.known_share, 0.98, 0.9)
     return needed if run.explore is None else run.explore * max(needed, _ramp(run.tied_share, 0.5, 0.9))
 
 

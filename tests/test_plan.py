@@ -57,6 +57,12 @@ def test_what_stops_exploration(change):
     assert "novelty" not in default_plan(replace(BLANK, **change)).weights
 
 
+def test_after_a_find_it_explores_only_while_it_reaches_new_ground():
+    assert "novelty" in default_plan(replace(BLANK, known_share=1)).weights
+    assert "novelty" in default_plan(replace(BLANK, gain_rate=0.05, known_share=0.5)).weights
+    assert "novelty" not in default_plan(replace(BLANK, gain_rate=0.05, known_share=1)).weights
+
+
 def test_true_explores_at_least_whenever_none_would():
     assert default_plan(replace(BLANK, explore=True)) == default_plan(BLANK)
     assert "novelty" in default_plan(replace(DENSE, explore=True, tied_share=1)).weights
