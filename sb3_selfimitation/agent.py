@@ -148,11 +148,14 @@ class Agent(Stateful):
         for part in policy.action_net.parameters():
             part.data *= 0.01 if part.requires_grad else 1
 
+    def _copy_policy(self, other: "Agent") -> None:
+        self.policy.load_state_dict(other.policy.state_dict())
+        self.policy.optimizer.load_state_dict(deepcopy(other.policy.optimizer.state_dict()))
+
     def become(self, other: "Agent") -> None:
         """Take over all that another agent has learned, but draw other random numbers."""
         seed = int(self.rng.integers(2**32))
-        self.policy.load_state_dict(other.policy.state_dict())
-        self.policy.optimizer.load_state_dict(deepcopy(other.policy.optimizer.state_dict()))
+        self._copy_policy(other)
         self.load_state_dict(other.state_dict() | {"demonstrations": FRESH})  # it has the same ones
         self.reseed(seed)
         self.interrupt()
@@ -160,8 +163,7 @@ class Agent(Stateful):
     def copy_from(self, other: "Agent") -> None:
         """Go on exploring from where another agent is."""
         policy: Any = self.policy
-        policy.load_state_dict(other.policy.state_dict())
-        policy.optimizer.load_state_dict(deepcopy(other.policy.optimizer.state_dict()))
+        self._copy_policy(other)
         if hasattr(policy, "log_std"):  # a leader may have little noise left
             policy.log_std.data.clamp_(min=policy.log_std_init - _LOG_STD_SLACK)
         self.state_moments.load_state_dict(other.state_moments.state_dict())

@@ -268,5 +268,5 @@ class SelfImitationCallback(MixingCallback):
             state["agent"],
             state["demonstrations"],
         )
-        callback._off_policy = OffPolicyHooks(callback._options["redistribute"], state.get("replay_shares", ()))
+        callback._off_policy = OffPolicyHooks(callback._options["redistribute"], state["replay_shares"])
         return callback

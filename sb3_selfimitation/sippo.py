@@ -134,7 +134,8 @@ class SIPPO(SafeSaving, PPO):
         recipe: str = "default",
         **unknown: Any,
     ):
-        given = {name: value for name, value in locals().items() if name in inspect.signature(PPO).parameters}
+        of_ppo = inspect.signature(PPO).parameters
+        given = {name: value for name, value in locals().items() if name in of_ppo}
         self.imitation_coef, self.n_best_episodes, self.redistribute = imitation_coef, n_best_episodes, redistribute
         self.explore, self.recipe = explore, recipe
         self._refuse_unknown(unknown)

@@ -3,13 +3,13 @@
 import numpy as np
 
 from sb3_selfimitation.experience.moments import Moments
-from sb3_selfimitation.experience.steps import RewardSource, Steps
+from sb3_selfimitation.saving.state import Stateful
 
 ARCHIVE_SIZE = 2048
 _N_GROUPS, _CHUNK = 16, 256
 
 
-class Novelty(RewardSource):
+class Novelty(Stateful):
     """``log(1 + distance)`` to the nearest states of an even sample of all visits. Unlike a divergence, it cannot saturate.
 
     Each feature is measured in its typical change per step, so a distance is roughly the steps it takes to cover it,
@@ -18,7 +18,6 @@ class Novelty(RewardSource):
 
     saved = ("archive", "n_offered", "changes")
     growing = ("archive",)
-    metric, learns_first = "novelty", False
 
     def __init__(self, n_features: int, rng: np.random.Generator):
         self.archive = np.zeros((0, n_features), np.float32)
@@ -41,13 +40,6 @@ class Novelty(RewardSource):
         """From 0 to 1 for each feature: the steps it takes to cross its range, relative to the slowest feature."""
         slowness = self.archive.std(0) / self._strides() + 1e-6
         return slowness / slowness.max()
-
-    def observe(self, steps: Steps) -> dict[str, float]:
-        self.visit(*(array.reshape(steps.dones.size, -1) for array in (steps.states, steps.next_states)))
-        return {}
-
-    def rewards(self, steps: Steps) -> np.ndarray:
-        return self.of_states(steps.next_states)
 
     def of_states(self, states: np.ndarray) -> np.ndarray:
         if len(self.archive) < _N_GROUPS:

@@ -75,7 +75,7 @@ def _from_1(kind: str, old: State) -> State:
     if kind == "SelfImitationCallback":
         waiting = [[dict(zip(("observations", "actions", "rewards"), each, strict=True))] for each in old["demonstrations"]]
         agent = old["learner"] and _agent_from_1(old["learner"], FRESH)
-        return _without(old, "learner") | {"agent": agent, "demonstrations": waiting}
+        return _without(old, "learner") | {"replay_shares": ()} | {"agent": agent, "demonstrations": waiting}
     return old
 
 
