@@ -8,7 +8,7 @@ from stable_baselines3 import DQN, SAC
 
 from benchmarks.suite.envs import adapters
 from benchmarks.suite.envs.diagnostic import KeyToDoor, PayLate, Rain
-from benchmarks.suite.envs.minigrid import door_key_features, minigrid
+from benchmarks.suite.envs.minigrid import door_key_features, minigrid, multi_room
 from benchmarks.suite.task import (
     BATCHED,
     BRISK,
@@ -62,6 +62,7 @@ def _control_cost(action: np.ndarray) -> float:
 
 _until_solved = partial(Task, best=1, success=0, stop_when_solved=True)
 _grid = partial(_until_solved, preset=GRID, package="envpool")
+_rooms = partial(_until_solved, steps=1_500_000, preset=GRID, package="minigrid")
 
 CREDIT = [
     reshaped(
@@ -97,14 +98,10 @@ EXPLORATION = [
     _grid("key-corridor-s3r3", minigrid("KeyCorridorS3R3"), 1_000_000),
     _grid("key-corridor-s4r3", minigrid("KeyCorridorS4R3"), 3_000_000),
     _grid("door-key-16", minigrid("DoorKey-16x16"), 1_000_000),
-    _grid("multi-room-n6", minigrid("MultiRoom-N6"), 1_500_000),
+    _rooms("multi-room-n6", copies(partial(multi_room, "N6"))),
     # The id that the Zoo trains on. Despite its name, it has six rooms.
-    _grid("multi-room-n4-s5", minigrid("MultiRoom-N4-S5"), 1_500_000),
-    _grid(
-        "multi-room-n7-s8",
-        minigrid("MultiRoom-N6", min_num_rooms=7, max_num_rooms=7, max_room_size=8, max_episode_steps=140),
-        1_500_000,
-    ),
+    _rooms("multi-room-n4-s5", copies(partial(multi_room, "N4-S5"))),
+    _rooms("multi-room-n7-s8", copies(partial(multi_room, "N6", minNumRooms=7, maxNumRooms=7, maxRoomSize=8))),
     _grid("obstructed-maze-1dlh", minigrid("ObstructedMaze-1Dlh"), 1_000_000),
     *(
         _until_solved(

@@ -1,13 +1,14 @@
-"""MiniGrid's tasks in EnvPool's implementation, which is several times as fast."""
+"""MiniGrid's tasks, mostly in EnvPool's implementation, which is several times as fast."""
 
 from collections.abc import Callable
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Box
 from stable_baselines3.common.vec_env import VecEnv, VecMonitor
 
-from sb3_selfimitation.envs.minigrid import one_hot_view
+from sb3_selfimitation.envs.minigrid import OneHotView, one_hot_view
 
 
 def door_key_features(views: np.ndarray) -> np.ndarray:
@@ -65,3 +66,8 @@ def minigrid(
     name: str, encode: Callable[[np.ndarray], np.ndarray] = one_hot_view, **config: Any
 ) -> Callable[[int, int], VecEnv]:
     return lambda n_envs, seed: VecMonitor(MiniGridPool(name, n_envs, seed, encode, **config))
+
+
+def multi_room(name: str, **config: Any) -> gym.Env:
+    """MiniGrid's own. In EnvPool 1.2.5 most of these mazes have no way through, because a room covers an earlier door."""
+    return OneHotView(gym.make(f"minigrid:MiniGrid-MultiRoom-{name}-v0", **config))
