@@ -257,7 +257,8 @@ class Agent(Stateful):
             else:
                 self.furthest.clear()
             self.plan = self._recipe.plan(self._evidence(imitation_coef))  # with what this rollout has shown
-            targets, metrics = adapter.mix(estimates, rollout, self.plan), estimates.metrics
+            targets = adapter.mix(estimates, rollout, self.plan, self.randomness.surprise(rollout.log_probs))
+            metrics = estimates.metrics
         return targets, metrics | self._metrics() | (self.credit.metrics() if redistribute else {})
 
     def _metrics(self) -> dict[str, float]:

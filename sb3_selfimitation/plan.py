@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-_NOVELTY_WEIGHT = 0.6
+_NOVELTY_WEIGHT, _SURPRISE_WEIGHT = 0.6, 0.3
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Evidence:
     :param tied_share: The share of recent episodes that have the lowest return
     :param has_frontier: Whether some of the states that were seen are still rare
     :param known_share: The share of the latest steps that were in states which are not
-    :param repeatability: The share of steps whose outcome is no matter of chance
+    :param repeatability: The share of steps whose outcome is no matter of chance. None if steps are never repeated exactly.
     :param randomness: The share of its entropy that the policy has left
     :param credit_quality: From 0 to 1: how well the rewards tell each step what it earned
     :param n_worth_imitating: The number of sampled episodes
@@ -45,7 +45,7 @@ class Evidence:
     tied_share: float = 0.0
     has_frontier: bool = True
     known_share: float = 0.0
-    repeatability: float = 1.0
+    repeatability: float | None = None
     randomness: float = 1.0
     credit_quality: float = 1.0
     n_worth_imitating: int = 0
@@ -67,14 +67,16 @@ class Plan:
     :param weights: The weight of each reward source, by name. One with a weight of 0 is on trial, and the others rest.
     :param cloning: From 0 to 1: the share of PPO's clip range that cloning may use
     :param clone_furthest: Whether to clone the most novel episodes, in place of the best ones
-    :param entropy: The weight of an action's surprise, which keeps the policy random
+    :param surprise: The weight of a bonus for unlikely actions, which keeps every action in play
+    :param standardize: Whether to train as if the observations were standardised, so that rare features count
     """
 
     env: float = 1.0
     weights: dict[str, float] = field(default_factory=dict)
     cloning: float = 0.0
     clone_furthest: bool = False
-    entropy: float = 0.0
+    surprise: float = 0.0
+    standardize: bool = False
 
 
 def _ramp(value: float, zero_at: float, one_at: float) -> float:
@@ -88,14 +90,19 @@ def _blankness(run: Evidence) -> float:
 
 def _steerability(run: Evidence) -> float:
     """From 0 to 1: how far a policy can return to where one episode has been."""
-    return _ramp(run.repeatability, 0.4, 0.7)
+    return 1.0 if run.repeatability is None else _ramp(run.repeatability, 0.4, 0.7)
+
+
+def _familiarity(run: Evidence) -> float:
+    """From 0 to 1: how closely the policy keeps to ground that it knows."""
+    return _ramp(run.known_share, 0.9, 0.98)
 
 
 def _urge_to_explore(run: Evidence) -> float:
     """Random play gets a fair try first: novelty distracts from a goal that it reaches."""
     needed = _blankness(run) * _ramp(run.drought, 8_000, 16_000) * run.has_frontier * _steerability(run)
     if run.gain_rate > 0.005:  # on known ground, novelty can only pull the policy off what it has found
-        needed *= _ramp(run.known_share, 0.98, 0.9)
+        needed *= 1 - _familiarity(run)
     return needed if run.explore is None else run.explore * max(needed, _ramp(run.tied_share, 0.5, 0.9))
 
 
@@ -117,12 +124,15 @@ def default_plan(run: Evidence) -> Plan:
     weights |= {"novelty": _NOVELTY_WEIGHT * urge} if urge else {}
     exceptional = _ramp(run.lead, 2.5, 5.0) * (heeded or run.demonstrated_share > 0)
     cloning = exceptional * untested if exceptional else urge * instructive * _ramp(run.furthest_lead, 0.5, 2.0)
+    # To fail again and again in the same places, and not by bad luck, is a habit that only other actions can break.
+    failing = 0.0 if run.repeatability is None or run.explore is False else _blankness(run) * _steerability(run)
     return Plan(
         env=float(heeded),
         weights=weights,
         cloning=cloning if run.imitation_coef else 0.0,
         clone_furthest=not exceptional,
-        entropy=0.1 * urge * _ramp(run.randomness, 0.7, 0.3),
+        surprise=_SURPRISE_WEIGHT * max(urge, failing) * _familiarity(run),
+        standardize=_blankness(run) > 0,
     )
 
 

@@ -33,6 +33,8 @@ from sb3_selfimitation.engine.update import Batch, Coupling, Settings, shuffler,
 from sb3_selfimitation.experience.episodes import Episode
 from sb3_selfimitation.experience.normalization import Normalization
 from sb3_selfimitation.experience.rollout import Rollout
+from sb3_selfimitation.functional.conditioning import input_scale
+from sb3_selfimitation.functional.observations import take
 from sb3_selfimitation.imitation.cloning import clone_best_episodes
 from sb3_selfimitation.imitation.demonstrations import as_episode
 from sb3_selfimitation.imitation.reading import copied, fitted
@@ -41,6 +43,7 @@ from sb3_selfimitation.saving.files import Location, atomic_write
 
 SelfSIPPO = TypeVar("SelfSIPPO", bound="SIPPO")
 
+_SCALE_SAMPLE = 4096  # about the most steps from which the scale of the inputs is taken
 PPO_RULES = {
     "learning_rate": arguments.schedule(arguments.number(0)),
     "n_steps": arguments.integer(1),
@@ -218,6 +221,14 @@ class SIPPO(SafeSaving, PPO):
             callback.on_rollout_end()
         return complete
 
+    def _input_scale(self, networks: StackedNetworks) -> tuple[np.ndarray, np.ndarray] | None:
+        if not self._agent.plan.standardize:
+            return None
+        batch = Batch.from_buffer(self.rollout_buffer, 1)
+        return input_scale(
+            networks.inputs(take(batch.observations, batch.rows[:, :: 1 + batch.rows.size // _SCALE_SAMPLE]))[0]
+        )
+
     def _coupling(self, networks: Networks) -> Coupling | None:
         return None
 
@@ -270,6 +281,8 @@ class SIPPO(SafeSaving, PPO):
         for cohort in self._cohorts():
             learners, n_pooled = [agents[index] for index in cohort[:, 0]], cohort.shape[1]
             networks, pooled = self._networks(learners), replace(settings, batch_size=self.batch_size * n_pooled)
+            if isinstance(networks, StackedNetworks) and (scale := self._input_scale(networks)):
+                networks.standardize_inputs(*scale)
             with blas_threads(self._work() * n_pooled):
                 if not own_minibatches:
                     batch = Batch.from_buffer(buffer, len(agents))

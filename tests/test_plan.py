@@ -14,7 +14,7 @@ BLANK = replace(DENSE, rewarded=False, informed=False, gain_rate=0, loss_rate=0,
 
 def test_a_dense_reward_gets_no_help():
     plan = default_plan(DENSE)
-    assert (plan.env, plan.weights, plan.cloning, plan.entropy) == (1, {}, 0, 0)
+    assert (plan.env, plan.weights, plan.cloning, plan.surprise, plan.standardize) == (1, {}, 0, 0, False)
 
 
 def test_a_rare_find_is_cloned_even_against_the_envs_advantage():
@@ -61,6 +61,14 @@ def test_after_a_find_it_explores_only_while_it_reaches_new_ground():
     assert "novelty" in default_plan(replace(BLANK, known_share=1)).weights
     assert "novelty" in default_plan(replace(BLANK, gain_rate=0.05, known_share=0.5)).weights
     assert "novelty" not in default_plan(replace(BLANK, gain_rate=0.05, known_share=1)).weights
+
+
+def test_a_policy_that_keeps_failing_on_known_ground_is_paid_for_unlikely_actions():
+    stuck = replace(DENSE, gain_rate=0.2, loss_rate=0, known_share=1, repeatability=0.95)
+    assert default_plan(stuck).surprise > 0
+    for change in ({"gain_rate": 0.9}, {"known_share": 0.5}, {"repeatability": 0.33}, {"repeatability": None}):
+        assert default_plan(replace(stuck, **change)).surprise == 0
+    assert default_plan(replace(stuck, explore=False)).surprise == 0
 
 
 def test_true_explores_at_least_whenever_none_would():

@@ -90,18 +90,18 @@ class RolloutAdapter(Stateful):
             self.streams[name].compare(estimates.advantages[name], env)
         return estimates
 
-    def mix(self, estimates: Estimates, rollout: Rollout, plan: Plan) -> Targets:
+    def mix(self, estimates: Estimates, rollout: Rollout, plan: Plan, surprise: np.ndarray) -> Targets:
         """``A <- (1 - w) A + w A_source`` for each source in turn, starting from the env's advantage at unit scale."""
         returns = estimates.env + rollout.values if estimates.rewritten else None
         advantages = estimates.env * plan.env
         scale = self.env_scale(advantages)
         weights = {name: weight for name in estimates.advantages if (weight := plan.weights.get(name))}
-        if not (weights or plan.entropy):
+        if not (weights or (plan.surprise and surprise.any())):
             return Targets(advantages if estimates.rewritten or plan.env != 1 else None, returns)
         mixed = advantages / scale
         for name, weight in weights.items():
             mixed += weight * (estimates.advantages[name] - mixed)
-        mixed -= plan.entropy * (rollout.log_probs - rollout.log_probs.mean())
+        mixed += plan.surprise * surprise
         # For algorithms that do not normalise advantages: they keep their size, unless the rewards say too little to set one.
         env_share = plan.env * (1 - max(weights.values(), default=0) * (1 - self.env.credit_quality))
         return Targets(mixed * (env_share * scale + 1 - env_share), returns)

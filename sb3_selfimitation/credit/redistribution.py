@@ -35,7 +35,7 @@ class Redistribution(RewardSource):
 
     saved = (
         *("basis", "states", "features", "timing", "lag_watch", "by_segment", "by_last_step", "by_start"),
-        *("by_early_steps", "prefers_early", "n_close_fits"),
+        *("by_early_steps", "prefers_early"),
         *("mode", "steps_since_fit", "rows_since_fit"),
     )
 
@@ -50,7 +50,7 @@ class Redistribution(RewardSource):
     def _forget_payouts(self) -> None:
         self.by_segment, self.by_last_step = PayoutModel(self.basis.groups), PayoutModel(self.basis.groups)
         self.by_start = StartBaseline(len(self.states.mean))
-        self.steps_since_fit = self.rows_since_fit = self.n_close_fits = 0
+        self.steps_since_fit = self.rows_since_fit = 0
         self.by_early_steps, self.prefers_early = PayoutModel(self.basis.groups), False
         self._segments = Segments()
 
@@ -96,13 +96,12 @@ class Redistribution(RewardSource):
             if self.mode == Mode.SPREAD:
                 self.by_start.fit()
                 self.prefers_early = self._is_decided_early()
-                self.n_close_fits = self.n_close_fits + 1 if self.fit_quality > 0.9 else 0
                 self.mode = int(Mode.AS_PAID if self.keeps_flags else Mode.SPREAD)
 
     @property
     def keeps_flags(self) -> bool:
-        """A flag such as success says much where it is paid, and a loose model blurs it. Two close fits come first."""
-        return self.by_segment.pays_flags and bool(self.by_segment.weights.any()) and self.n_close_fits < 2
+        """A flag such as success says all where it is paid, unless it was decided long before. A model only blurs it."""
+        return self.by_segment.pays_flags and bool(self.by_segment.weights.any()) and not self.prefers_early
 
     def _is_decided_early(self) -> bool:
         """Whether steps beyond GAE's reach foretell a payout for which the whole segment's model thanks the last steps.

@@ -57,7 +57,8 @@ class Timing(Stateful):
 
     @property
     def may_be_late(self) -> bool:
-        return bool(self.pays_out or self.lag or (self.counts < (_FIRST_EPISODES, _HALF_LIFE[1])).all())
+        too_soon_to_tell = (self.counts < (_FIRST_EPISODES, _HALF_LIFE[1])).all()
+        return bool((self.pays_out and self.squares[0]) or self.lag or too_soon_to_tell)
 
     def payouts(self, rewards: np.ndarray, dones: np.ndarray) -> np.ndarray:
         """The part of each reward that may be for earlier steps."""

@@ -7,6 +7,7 @@ from contextlib import contextmanager, nullcontext
 import numpy as np
 import torch as th
 from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.preprocessing import is_image_space
 from torch import nn
 
 from sb3_selfimitation.engine.finite import warn_not_finite
@@ -37,6 +38,7 @@ class StackedNetworks(Networks):
             self._read(row, tensors)
 
         self._space = first.observation_space
+        self._in_pixels = first.normalize_images and is_image_space(self._space)
         actor_sizes, critic_sizes = (
             [first.features_dim, *(layer.out_features for layer in tower if isinstance(layer, nn.Linear))]
             for tower in towers(first)
@@ -89,8 +91,9 @@ class StackedNetworks(Networks):
         parts = zip(np.split(row, self._edges[:-1]), self._tensors[agent], strict=True)
         return [th.tensor(part.reshape(like.shape), device=like.device) for part, like in parts]
 
-    def _inputs(self, observations: Observations) -> np.ndarray:
+    def inputs(self, observations: Observations) -> np.ndarray:
         inputs = flatten(self._space, observations, arrays_of(observations)[0].shape[:2], strict=True)
+        inputs = inputs / np.float32(255) if self._in_pixels else inputs
         return inputs if self._standardization is None else (inputs - self._standardization[0]) / self._standardization[1]
 
     def start_rollout(self, rngs: Sequence[np.random.Generator], n_steps: int, n_envs: int) -> None:
@@ -106,23 +109,25 @@ class StackedNetworks(Networks):
         self._head.reset_noise()
 
     def act(self, observations: Observations, masks: np.ndarray | None = None) -> np.ndarray:
-        return self._head.sample(self._actor.forward(self._inputs(observations)), self._actor.latent, masks)
+        return self._head.sample(self._actor.forward(self.inputs(observations)), self._actor.latent, masks)
 
     def act_and_evaluate(
         self, observations: Observations, masks: np.ndarray | None = None
     ) -> tuple[np.ndarray, th.Tensor, th.Tensor]:
-        actions = self.act(observations, masks)
-        values, log_probs, _ = self.evaluate(observations, actions.reshape(*actions.shape[:2], -1), masks)
+        inputs = self.inputs(observations)
+        values, outputs, latent = self._critic.forward(inputs), self._actor.forward(inputs), self._actor.latent
+        actions = self._head.sample(outputs.copy(), latent, masks)
+        log_probs, _ = self._head.evaluate(outputs, latent, actions.reshape(*actions.shape[:2], -1), masks)
         device = self._tensors[0][0].device
         return actions, th.from_numpy(values.reshape(-1, 1)).to(device), th.from_numpy(log_probs.ravel()).to(device)
 
     def values(self, observations: Observations) -> np.ndarray:
-        return self._critic.forward(self._inputs(observations))[..., 0]
+        return self._critic.forward(self.inputs(observations))[..., 0]
 
     def evaluate(
         self, observations: Observations, actions: np.ndarray, masks: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        inputs = self._inputs(observations)
+        inputs = self.inputs(observations)
         values, outputs = self._critic.forward(inputs)[..., 0], self._actor.forward(inputs)
         return values, *self._head.evaluate(outputs, self._actor.latent, actions, masks)
 

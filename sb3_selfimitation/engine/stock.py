@@ -7,7 +7,6 @@ from gymnasium import spaces
 from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy, MaskableMultiInputActorCriticPolicy
 from stable_baselines3.common.callbacks import BaseCallback, CallbackList
 from stable_baselines3.common.policies import ActorCriticPolicy, MultiInputActorCriticPolicy
-from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor, MlpExtractor
 from torch import nn
 from torch.nn.modules import module as torch_module
@@ -110,7 +109,7 @@ def _only_flattens(extractor: nn.Module, space: spaces.Space) -> bool:
     if type(extractor) is CombinedExtractor and isinstance(space, spaces.Dict):
         parts = extractor.extractors.values()
         return all(type(part) is nn.Flatten for part in parts) and list(extractor.extractors) == list(space)
-    return type(extractor) is FlattenExtractor and type(extractor.flatten) is nn.Flatten and not is_image_space(space)
+    return type(extractor) is FlattenExtractor and type(extractor.flatten) is nn.Flatten
 
 
 def _is_plain_mlp(policy: ActorCriticPolicy) -> bool:

@@ -338,13 +338,12 @@ class SVGDEnsemble(SIPPO):
         for name, value in metrics.items():
             self.logger.record(f"ensemble/{name}", float(value))
 
-    def _sees_raw_vectors(self) -> bool:
+    def _input_scale(self, networks: StackedNetworks) -> tuple[np.ndarray, np.ndarray] | None:
         space = self.observation_space
-        return isinstance(space, spaces.Box) and len(space.shape) == 1 and not Normalization(self.env).active
+        raw_vectors = isinstance(space, spaces.Box) and len(space.shape) == 1 and not Normalization(self.env).active
+        return self._diversity.state_scale() if self._has_roles and raw_vectors else None
 
     def _coupling(self, networks: Networks) -> Coupling | None:
-        if self._has_roles and isinstance(networks, StackedNetworks) and self._sees_raw_vectors():
-            networks.standardize_inputs(*self._diversity.state_scale())
         if self.n_agents == 1 or self.kernel == "independent" or self._has_roles:
             return None
         kernel = self.kernel_matrix if self.kernel == "js" else None

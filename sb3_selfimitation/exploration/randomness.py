@@ -6,6 +6,8 @@ from gymnasium import spaces
 from sb3_selfimitation.experience.moments import Moments
 from sb3_selfimitation.saving.state import Stateful
 
+_MOST_SURPRISE = 100
+
 
 class Randomness(Stateful):
     """The entropy of discrete actions, as a share of the most that it has been. Cloning keeps a Gaussian's noise anyway."""
@@ -19,6 +21,14 @@ class Randomness(Stateful):
     def update(self, log_probs: np.ndarray) -> None:
         self.entropy.update(-log_probs)
         self.most = max(self.most, float(self.entropy.mean[0]))
+
+    def surprise(self, log_probs: np.ndarray) -> np.ndarray:
+        """How many times less likely each discrete action was than in uniform play, less the mean.
+
+        As a bonus, it pulls an action up just as hard however rare that has become. An entropy bonus lets go of it.
+        """
+        times = np.exp(np.minimum(-log_probs - self.most, np.log(_MOST_SURPRISE)))
+        return (times - times.mean()) * self._discrete
 
     @property
     def share(self) -> float:

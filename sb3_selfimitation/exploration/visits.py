@@ -16,13 +16,13 @@ RARE = 10  # a cell that no more episodes than this have reached is not yet know
 class Visits(RewardSource):
     """Pays ``1 / sqrt(1 + n)`` for an episode's first step into a cell that n earlier episodes have reached."""
 
-    saved = ("cells", "table", "n_steps", "next_fit", "known_share", "repeats", "uncounted")
+    saved = ("cells", "table", "n_steps", "next_fit", "last_frontier", "known_share", "repeats", "uncounted")
     growing = ("table", "uncounted")
     metric, learns_first, always_learns = "novelty", False, True
 
     def __init__(self, n_features: int):
         self.cells, self._counts = Cells(n_features), Counter[int]()
-        self.n_steps = self.next_fit = 0
+        self.n_steps = self.next_fit = self.last_frontier = 0
         self.known_share = 0.0  # of the latest steps, those in known cells
         self.repeats = Moments(1, memory=2000)  # whether a discrete action led from a cell to where it led before
         self.uncounted = np.zeros((0, n_features), np.float32)  # visits from before there is a grid
@@ -50,8 +50,8 @@ class Visits(RewardSource):
 
     @property
     def has_frontier(self) -> bool:
-        """Whether there may be more to find."""
-        return not self._counts or any(count <= RARE for count in reversed(self._counts.values()))
+        """Whether there may be more to find: some cell was rare within the second half of the run."""
+        return self.n_steps <= 2 * self.last_frontier
 
     def _firsts(self, cells: np.ndarray, steps: Steps) -> tuple[np.ndarray, dict[int, set[int]]]:
         """Which steps enter a cell for the first time in their episode, and what each env has seen after them."""
@@ -87,9 +87,9 @@ class Visits(RewardSource):
             self.repeats.update((outcomes[1:] == outcomes[:-1])[alike].astype(float))
 
     @property
-    def repeatability(self) -> float:
-        """The share of steps whose outcome is no matter of chance, as far as the run shows."""
-        return float(self.repeats.mean[0]) if self.repeats.count > 100 else 1.0
+    def repeatability(self) -> float | None:
+        """The share of steps whose outcome is no matter of chance, if enough of them were repeated to tell."""
+        return float(self.repeats.mean[0]) if self.repeats.count > 100 else None
 
     def observe(self, steps: Steps) -> dict[str, float]:
         self.n_steps += steps.dones.size
@@ -102,6 +102,8 @@ class Visits(RewardSource):
             if self.cells.is_exact:
                 self._compare_outcomes(steps, cells)
             self.known_share = float(np.mean(self._lookup(cells.ravel()[::7]) > RARE))
+        if not self._counts or any(count <= RARE for count in reversed(self._counts.values())):
+            self.last_frontier = self.n_steps
         if len(self._counts) > _MAX_CELLS:
             self._counts = Counter(dict(self._counts.most_common(_MAX_CELLS // 2)))
         return {}

@@ -33,8 +33,7 @@ def _agent_from_1(old: State, action_rng: Any) -> State:
         "generators": {"learning": old["rng"], "actions": action_rng, "minibatches": FRESH},
         "episodes": _without(best, "guidance", "recent_lengths") | trials,
         "state_moments": old["states"],
-        "credit": env["redistribution"]
-        | _fresh("timing", "lag_watch", "by_start", "by_early_steps", "prefers_early", "n_close_fits"),
+        "credit": env["redistribution"] | _fresh("timing", "lag_watch", "by_start", "by_early_steps", "prefers_early"),
         "critics": {
             "env": _without(env, "redistribution") | new_in_env,
             "env_scale": old["env_scale"],
@@ -42,7 +41,7 @@ def _agent_from_1(old: State, action_rng: Any) -> State:
         },
         "imitation": {"discriminator": old["discriminator"]},
         "novelty": {"uncounted": old["novelty"]["archive"]}
-        | _fresh("cells", "table", "n_steps", "next_fit", "known_share", "repeats"),
+        | _fresh("cells", "table", "n_steps", "next_fit", "last_frontier", "known_share", "repeats"),
         **_fresh("furthest", "signal", "randomness", "demonstrations", "tutor"),
     }
 

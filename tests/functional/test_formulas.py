@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from sb3_selfimitation.functional import svgd
 from sb3_selfimitation.functional.advantages import gae, standardize_minibatches
+from sb3_selfimitation.functional.conditioning import input_scale
 from sb3_selfimitation.functional.logits import log_softmax, sigmoid, softplus
 from sb3_selfimitation.functional.losses import approx_kl, clipped_surrogate, value_error
 
@@ -85,3 +86,14 @@ def test_js_estimate_with_exact_logits():
         for j, q in enumerate(probabilities):
             middle = (p + q) / 2
             assert divergence[i, j] == pytest.approx((p @ np.log(p / middle) + q @ np.log(q / middle)) / 2, abs=1e-12)
+
+
+def test_only_inputs_that_are_mostly_a_constant_get_a_scale():
+    rng = np.random.default_rng(0)
+    assert input_scale(rng.standard_normal((500, 6))) is None
+    assert input_scale(np.eye(20)[rng.integers(20, size=500)]) is None
+    grid = (rng.random((5000, 6)) < [1, 1, 1, 0.5, 0.02, 0]) * 255.0
+    mean, std = input_scale(grid)
+    spreads = ((grid - mean) / std).std(0)
+    assert spreads[3] == pytest.approx(0.5, rel=0.05) and spreads[4] > 0.7 * spreads[3]
+    assert std.max() < 5 * std.min()
