@@ -10,6 +10,7 @@ from stable_baselines3.common.policies import BasePolicy
 
 from sb3_selfimitation import arguments
 from sb3_selfimitation.adapters.rollout import RolloutAdapter, Targets
+from sb3_selfimitation.credit.ending import Ending
 from sb3_selfimitation.credit.redistribution import Redistribution
 from sb3_selfimitation.experience.episodes import STORAGE_BYTES, EpisodeAssembler
 from sb3_selfimitation.experience.features import Encoder, Layout
@@ -86,6 +87,7 @@ class Agent(Stateful):
         self.sources: dict[str, RewardSource] = {
             "imitation": self._recipe.imitation(self.examples, self.encoder, self.state_moments, self.rng),
             "novelty": self.visits,
+            "ending": Ending(),
         }
         self.adapter = RolloutAdapter(self.credit, self.sources, self.state_moments, self.rng, rescale)
         self.plan = Plan()
@@ -196,6 +198,7 @@ class Agent(Stateful):
             credit_quality=env.credit_quality,
             agreement=self.adapter.streams["imitation"].agreement,
             furthest_lead=self.furthest.lead(0.0),
+            foresight=self.adapter.streams["ending"].foresight if self.credit.lag_watch.saw_noise else None,
             drought=self.signal.drought,
             known_share=self.visits.known_share,
             repeatability=self.visits.repeatability,
@@ -267,6 +270,8 @@ class Agent(Stateful):
         metrics |= {"lead": best.lead(self.adapter.env.credit_quality), "novelty_weight": weights.get("novelty", 0.0)}
         if "imitation" in weights:
             metrics["agreement"] = self.adapter.streams["imitation"].agreement
+        if "ending" in weights:
+            metrics["ending_weight"] = weights["ending"]
         if best.episodes:
             metrics |= {"best_return": best.returns.max(), "buffer_return_mean": best.returns.mean()}
         return metrics | self.tutor.metrics()

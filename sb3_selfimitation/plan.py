@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-_NOVELTY_WEIGHT, _SURPRISE_WEIGHT = 0.6, 0.3
+_NOVELTY_WEIGHT, _SURPRISE_WEIGHT, _ENDING_WEIGHT = 0.6, 0.3, 0.8
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,8 @@ class Evidence:
     :param repeatability: The share of steps whose outcome is no matter of chance. None if steps are never repeated exactly.
     :param randomness: The share of its entropy that the policy has left
     :param credit_quality: From 0 to 1: how well the rewards tell each step what it earned
+    :param foresight: The share of the variance in episodes' last rewards that can be foreseen. None unless all other
+        rewards are noise.
     :param n_worth_imitating: The number of sampled episodes
     :param lead: How far they are ahead of recent episodes, in spreads
     :param latest_lead: The same, over the very latest episodes
@@ -48,6 +50,7 @@ class Evidence:
     repeatability: float | None = None
     randomness: float = 1.0
     credit_quality: float = 1.0
+    foresight: float | None = None
     n_worth_imitating: int = 0
     lead: float = 0.0
     latest_lead: float = 0.0
@@ -117,11 +120,13 @@ def default_plan(run: Evidence) -> Plan:
     allowed = max(untested, heeded * instructive * _ramp(run.agreement, 0.0, 0.05))
 
     need = _ramp(run.matched_share, 0.3, 0.1) * max(_ramp(run.latest_lead, 1.0, 2.5), 1 - run.credit_quality)
+    need = round(need, 1)  # so that the discriminator rests when it would hardly count
     weights = {"imitation": run.imitation_coef * need * allowed} if run.imitation_coef * need * run.n_worth_imitating else {}
     if run.imitation_coef and run.uncloned_lead is not None:
         support = max(_ramp(run.uncloned_lead, 1.0, 3.0), _blankness(run), _ramp(run.agreement, 0.0, 0.05))
         weights["imitation"] = max(weights.get("imitation", 0.0), run.imitation_coef * support)
     weights |= {"novelty": _NOVELTY_WEIGHT * urge} if urge else {}
+    weights |= {} if run.foresight is None else {"ending": _ENDING_WEIGHT * _ramp(run.foresight, 0.1, 0.4)}
     exceptional = _ramp(run.lead, 2.5, 5.0) * (heeded or run.demonstrated_share > 0)
     cloning = exceptional * untested if exceptional else urge * instructive * _ramp(run.furthest_lead, 0.5, 2.0)
     # To fail again and again in the same places, and not by bad luck, is a habit that only other actions can break.

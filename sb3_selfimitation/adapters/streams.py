@@ -11,6 +11,7 @@ from sb3_selfimitation.saving.state import Stateful
 GAMMA, GAE_LAMBDA = 0.99, 0.95
 SCALE_MEMORY = 256  # steps: any usual PPO rollout sets its own scale, and A2C's few steps are averaged
 _AGREEMENT_MEMORY = 4096  # steps
+_ENDINGS_MEMORY = 100
 _CRITIC_BATCH, _CRITIC_EPOCHS = 256, 4
 
 
@@ -36,13 +37,14 @@ class Stream(Stateful):
     :param centered: If False, rewards are taken as they are
     """
 
-    saved = ("critic", "reward_moments", "scale", "products")
+    saved = ("critic", "reward_moments", "scale", "products", "endings")
 
     def __init__(self, n_state_features: int, rng: np.random.Generator, centered: bool = True):
         self.critic = Perceptron(n_state_features, 1, rng)
         self.reward_moments, self.scale = Moments(1, 8 * SCALE_MEMORY), AdvantageScale()
         self._rng, self._centered = rng, centered
         self.products = Moments(1, _AGREEMENT_MEMORY)
+        self.endings = Moments(2, _ENDINGS_MEMORY)  # the last rewards of episodes, and what the critic missed of them
 
     def compare(self, advantages: np.ndarray, env_advantages: np.ndarray) -> None:
         own, env = (array - array.mean() for array in (advantages, env_advantages))
@@ -53,6 +55,12 @@ class Stream(Stateful):
         """The correlation of its advantages with the env's."""
         return float(self.products.mean[0])
 
+    @property
+    def foresight(self) -> float:
+        """The share of the variance in episodes' last rewards that the critic sees coming."""
+        paid, missed = self.endings.variance.tolist()
+        return 1 - missed / paid if paid else 0.0
+
     def advantages(self, rewards: np.ndarray, states: np.ndarray, next_states: np.ndarray, rollout: Rollout) -> np.ndarray:
         """Advantages of unit scale. It also trains the critic. States are standardised."""
         if self._centered:
@@ -62,6 +70,8 @@ class Stream(Stateful):
         values = self.critic(states)[..., 0]
         bootstraps = GAMMA * self.critic(next_states)[..., 0] * ~rollout.terminated
         advantages = gae(rewards, values, bootstraps, rollout.dones, GAMMA * GAE_LAMBDA)
+        if rollout.dones.any():
+            self.endings.update(np.stack([rewards, rewards - values], axis=-1)[rollout.dones])
 
         inputs, targets = states.reshape(values.size, -1), (values + advantages).reshape(-1, 1)
         for _ in range(_CRITIC_EPOCHS):

@@ -1,4 +1,4 @@
-"""Notice rewards that come at every step, but for a step long past."""
+"""Notice rewards that come at every step, but for a step long past, or for none at all."""
 
 import numpy as np
 
@@ -19,6 +19,19 @@ def _held_out_error(inputs: np.ndarray, targets: np.ndarray, held_out: np.ndarra
     return float(np.mean((targets[held_out] - inputs[held_out] @ _ridge(inputs[~held_out], targets[~held_out])) ** 2))
 
 
+def _standardized(features: np.ndarray, inner: np.ndarray) -> np.ndarray:
+    return (features - features[inner].mean(0)) / (features[inner].std(0) + 1e-6)
+
+
+def is_noise(features: np.ndarray, rewards: np.ndarray, dones: np.ndarray) -> bool:
+    """Whether most steps in mid-episode get a reward, and none of their features has a bearing on it."""
+    inner = ~dones
+    if inner.sum() < _SAMPLE / 4 or np.mean(rewards[inner] != 0) < 0.5 or not rewards[inner].std():
+        return False
+    correlations = _standardized(rewards, inner)[inner] @ _standardized(features, inner)[inner] / inner.sum()
+    return bool(np.abs(correlations).max() < 4.5 / np.sqrt(inner.sum()))
+
+
 def find_lag(features: np.ndarray, rewards: np.ndarray, ages: np.ndarray, dones: np.ndarray) -> int:
     """The k for which the step k earlier explains much of a reward that its own step does not, or 0.
 
@@ -28,7 +41,7 @@ def find_lag(features: np.ndarray, rewards: np.ndarray, ages: np.ndarray, dones:
     inner = ~dones  # an episode's end may pay all that is still owed
     if inner.sum() < _SAMPLE / 4 or not rewards[inner].std():
         return 0
-    features = (features - features[inner].mean(0)) / (features[inner].std(0) + 1e-6)
+    features = _standardized(features, inner)
     rewards = (inner * (rewards - rewards[inner].mean()) / rewards[inner].std()).astype(np.float32)
     missed = inner * (rewards - features @ _ridge(features[inner], rewards[inner]))
     if missed[inner].var() < 0.25:
@@ -50,10 +63,11 @@ def find_lag(features: np.ndarray, rewards: np.ndarray, ages: np.ndarray, dones:
 class LagWatch(Stateful):
     """Looks at a sample of consecutive steps, each time that the run has grown fourfold."""
 
-    saved = ("n_steps", "next_look")
+    saved = ("n_steps", "next_look", "saw_noise")
 
     def __init__(self) -> None:
         self.n_steps = self.next_look = 0
+        self.saw_noise = False  # whether the rewards in mid-episode were pure noise
         self._sample: list[tuple[np.ndarray, ...]] = []
 
     def interrupt(self) -> None:
@@ -70,4 +84,7 @@ class LagWatch(Stateful):
         if sum(part[-1].size for part in self._sample) < _SAMPLE:
             return 0
         sample, self._sample, self.next_look = self._sample, [], 4 * self.n_steps
-        return find_lag(*map(np.concatenate, zip(*sample, strict=True)))
+        features, rewards, ages, dones = map(np.concatenate, zip(*sample, strict=True))
+        lag = find_lag(features, rewards, ages, dones)
+        self.saw_noise = not lag and is_noise(features, rewards, dones)
+        return lag

@@ -35,7 +35,7 @@ class Redistribution(RewardSource):
 
     saved = (
         *("basis", "states", "features", "timing", "lag_watch", "by_segment", "by_last_step", "by_start"),
-        *("by_early_steps", "prefers_early"),
+        *("by_early_steps", "decided_early", "prefers_early"),
         *("mode", "steps_since_fit", "rows_since_fit"),
     )
 
@@ -51,7 +51,7 @@ class Redistribution(RewardSource):
         self.by_segment, self.by_last_step = PayoutModel(self.basis.groups), PayoutModel(self.basis.groups)
         self.by_start = StartBaseline(len(self.states.mean))
         self.steps_since_fit = self.rows_since_fit = 0
-        self.by_early_steps, self.prefers_early = PayoutModel(self.basis.groups), False
+        self.by_early_steps, self.decided_early, self.prefers_early = PayoutModel(self.basis.groups), False, False
         self._segments = Segments()
 
     def interrupt(self) -> None:
@@ -95,26 +95,27 @@ class Redistribution(RewardSource):
             self.mode = int(self._kind_of_payouts())
             if self.mode == Mode.SPREAD:
                 self.by_start.fit()
-                self.prefers_early = self._is_decided_early()
+                self._look_at_early_steps()
                 self.mode = int(Mode.AS_PAID if self.keeps_flags else Mode.SPREAD)
 
     @property
     def keeps_flags(self) -> bool:
         """A flag such as success says all where it is paid, unless it was decided long before. A model only blurs it."""
-        return self.by_segment.pays_flags and bool(self.by_segment.weights.any()) and not self.prefers_early
+        return self.by_segment.pays_flags and bool(self.by_segment.weights.any()) and not self.decided_early
 
-    def _is_decided_early(self) -> bool:
-        """Whether steps beyond GAE's reach foretell a payout for which the whole segment's model thanks the last steps.
+    def _look_at_early_steps(self) -> None:
+        """Find out whether steps beyond GAE's reach foretell the payout, and whether a model of only those is needed.
 
-        A key that was taken long ago shows again at the door. The credit belongs to the taking.
+        A key that was taken long ago shows again at the door, and the whole segment's model thanks the door.
         """
         whole, early = self.by_segment, self.by_early_steps
-        if not early.payouts.any() or np.median(whole.sums[:, CONSTANT]) <= 2 * REACH:
-            return False
-        if not self.prefers_early and np.var(early.payouts - early.sums @ whole.weights) < 0.5 * early.payouts.var():
-            return False
-        early.fit(self.features)
-        return early.quality > 0.8
+        if not early.payouts.any() or np.median(whole.sums[:, CONSTANT]) <= 2 * REACH or early.pays_for_ending:
+            self.decided_early = self.prefers_early = False
+        elif not self.prefers_early and np.var(early.payouts - early.sums @ whole.weights) < 0.5 * early.payouts.var():
+            self.decided_early = whole.quality > 0.5
+        else:
+            early.fit(self.features)
+            self.decided_early = self.prefers_early = early.quality > 0.8
 
     @property
     def _spreader(self) -> PayoutModel:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from sb3_selfimitation.credit.offsets import N_OFFSET_FEATURES, offset_features
 from sb3_selfimitation.credit.recall import n_memories
 from sb3_selfimitation.credit.regression import RelevanceRegression
 from sb3_selfimitation.experience.features import Encoder
@@ -13,6 +14,7 @@ MAX_ROWS = 400  # payouts remembered, if the fit is good
 _MAX_NARROW_FEATURES = 700  # with no more than this, a poor fit of whole episodes gets up to ten times the rows
 N_SCORED = 50  # the latest payouts, by which the fit is judged
 _N_STEP_UNITS, _N_CHOICE_UNITS, _N_STATE_UNITS = 128, 64, 32
+_MAX_COORDINATES = 32  # a wider state is no list of coordinates
 _FARTHEST = 1e4  # standard deviations: squares of more could overflow
 CONSTANT = 2  # the index of the feature that is always 1, and whose sum is a length
 
@@ -42,6 +44,11 @@ class RewardBasis(Stateful):
         self.n_memories = n_memories(n_states, n_actions) if encoder.layout.recall else 0
         sizes = [1, 1, 1, n_states, n_states, n_actions, n_actions, n_states, _N_STEP_UNITS, _N_STATE_UNITS]
         sizes += [_N_CHOICE_UNITS, self._n_multiplied * n_actions, self._n_buckets, *[n_states * n_actions] * self.n_memories]
+        self._images = encoder.image_columns() if encoder.layout.geometry else []
+        n_offsets = len(self._images) * N_OFFSET_FEATURES
+        self._multiplies_offsets = n_offsets * n_actions <= encoder.layout.max_products
+        self._n_distances = n_states * (encoder.layout.geometry and n_states <= _MAX_COORDINATES)
+        sizes += [n_offsets, n_offsets * n_actions * self._multiplies_offsets, *[self._n_distances] * 3]
         self.groups = np.repeat(np.arange(len(sizes)), sizes)
 
     @staticmethod
@@ -61,6 +68,18 @@ class RewardBasis(Stateful):
         table = np.zeros((len(states), self._n_buckets), np.float32)
         np.put_along_axis(table, entries, 1, axis=1)
         return table
+
+    def _offsets(self, states: np.ndarray) -> np.ndarray:
+        """Of what departs from the usual picture, in any channel."""
+        departures = states.reshape(-1, len(self.mean)) - self.mean
+        images = [np.abs(departures[:, columns]).sum(1) / self.std[columns].max() for columns in self._images]
+        return np.hstack([offset_features(image) for image in images])
+
+    def _distances(self, steps: Steps) -> list[np.ndarray]:
+        """Progress toward the origin, and how near it a terminated episode ended, or whether exactly there."""
+        before, after = (np.abs(states.reshape(-1, len(self.mean))) / self.std for states in (steps.states, steps.next_states))
+        before, after, terminated = before.clip(0, _FARTHEST), after.clip(0, _FARTHEST), steps.terminated.reshape(-1, 1)
+        return [after - before, terminated * after, terminated * (after == 0)]
 
     def __call__(self, steps: Steps, recalled: np.ndarray | None = None) -> np.ndarray:
         """One more axis than the steps have."""
@@ -83,6 +102,12 @@ class RewardBasis(Stateful):
             n_recalled = self.n_memories * len(self.mean)
             memories = np.zeros((dones.size, n_recalled)) if recalled is None else self._standardized(recalled, dones.size)
             parts.append((memories[:, :, None] * actions[:, None]).reshape(dones.size, -1))
+        if self._images:
+            parts.append(offsets := self._offsets(steps.states))
+            if self._multiplies_offsets:
+                parts.append((offsets[:, :, None] * actions[:, None]).reshape(dones.size, -1))
+        if self._n_distances:
+            parts += self._distances(steps)
         return np.concatenate(parts, axis=1, dtype=np.float32).reshape(*dones.shape, -1)
 
 
@@ -131,6 +156,13 @@ class PayoutModel(Stateful):
         """Whether one value, such as 1 for success, makes up much of the payouts."""
         _, counts = np.unique(self.payouts, return_counts=True)
         return bool(counts.max(initial=0) > max(3, 0.3 * len(self.payouts)))
+
+    @property
+    def pays_for_ending(self) -> bool:
+        """Whether the payouts are flags that follow from how and when episodes ended, as a goal's do."""
+        ends = self.sums[:, : CONSTANT + 1].astype(np.float64)
+        missed = self.payouts - ends @ np.linalg.lstsq(ends, self.payouts, rcond=None)[0]
+        return self.pays_flags and bool(missed.var() <= 0.5 * self.payouts.var())
 
     @property
     def error(self) -> float:

@@ -23,6 +23,7 @@ class Layout(NamedTuple):
     :param max_products: The most products of state and action features that a reward model gets
     :param n_buckets: The size of its table of discrete actions and symbols
     :param recall: Whether a reward model also sees the episode's past, as a recurrent policy does
+    :param geometry: Whether it sees distances from the origin, and offsets between the things in an image
     """
 
     image_features: int = 1024
@@ -31,16 +32,20 @@ class Layout(NamedTuple):
     max_products: int = 512
     n_buckets: int = 256
     recall: bool = False
+    geometry: bool = True
+
+
+def _channels_first(images: np.ndarray) -> np.ndarray:
+    """The channels are the shortest axis."""
+    return np.moveaxis(images, -1, -3) if np.argmin(images.shape[-3:]) == 2 else images
 
 
 def _pool(images: np.ndarray, n_features: int) -> np.ndarray:
-    """The channels are the shortest axis."""
-    if np.argmin(images.shape[-3:]) == 2:
-        images = np.moveaxis(images, -1, -3)
+    images = _channels_first(images)
     channels, height, width = images.shape[-3:]
     side = max(4, math.isqrt(n_features // channels))
     kernel = (math.ceil(height / side), math.ceil(width / side))
-    return th.nn.functional.avg_pool2d(th.tensor(images, dtype=th.float32), kernel, ceil_mode=True).flatten(1).numpy()
+    return th.nn.functional.avg_pool2d(th.tensor(images, dtype=th.float32), kernel, ceil_mode=True).numpy()
 
 
 def _fold(values: np.ndarray, n_features: int) -> np.ndarray:
@@ -62,20 +67,36 @@ class Encoder:
         blank = map_obs(lambda shape: np.zeros((1, *shape)), get_obs_shape(observation_space))
         self.n_state_features, self.n_action_features = self.states(blank, 1).shape[-1], spaces.flatdim(action_space)
 
-    def _rows(self, space: spaces.Space, values: np.ndarray) -> np.ndarray:
+    def _is_image(self, space: spaces.Space) -> bool:
+        sides = sorted(space.shape or ())
+        return len(sides) == 3 and sides[1] >= self.layout.image_aspect * sides[0]
+
+    def _features(self, space: spaces.Space, values: np.ndarray) -> np.ndarray:
+        """A row for each observation, or a grid if it is an image."""
         layout, shape = self.layout, space.shape or ()
-        sides = sorted(shape)
-        if len(sides) == 3 and math.prod(sides) > layout.image_features and sides[1] >= layout.image_aspect * sides[0]:
+        if self._is_image(space) and math.prod(shape) > layout.image_features:
             return np.clip(_pool(values.reshape(-1, *shape), layout.image_features), -_LARGEST, _LARGEST)
         flat = np.clip(flatten(space, values, (len(values),)), -_LARGEST, _LARGEST)
-        return _fold(flat, int(layout.max_features)) if flat.shape[1] > layout.max_features else flat
+        if flat.shape[1] > layout.max_features:
+            return _fold(flat, int(layout.max_features))
+        return flat.reshape(-1, *shape) if self._is_image(space) else flat
+
+    def image_columns(self) -> list[np.ndarray]:
+        """For each image in the observation, which state features hold its ``(channels, height, width)``."""
+        space, found, start = self._observation_space, [], 0
+        for part in space.values() if isinstance(space, spaces.Dict) else [space]:
+            features = self._features(part, np.zeros((1, *get_obs_shape(part))))[0]
+            if features.ndim == 3:
+                found.append(_channels_first(start + np.arange(features.size).reshape(features.shape)))
+            start += features.size
+        return found
 
     def _part(self, space: spaces.Space, values: Observations, n_rows: int) -> np.ndarray:
         if isinstance(space, spaces.Dict):
             return np.hstack([self._part(part, values[key], n_rows) for key, part in space.items()])
         rows, at_once = values.reshape(n_rows, -1), max(1, _VALUES_AT_ONCE // spaces.flatdim(space))
-        blocks = [self._rows(space, rows[start : start + at_once]) for start in range(0, n_rows, at_once)]
-        return np.concatenate(blocks) if len(blocks) > 1 else blocks[0]
+        blocks = [self._features(space, rows[start : start + at_once]) for start in range(0, n_rows, at_once)]
+        return (np.concatenate(blocks) if len(blocks) > 1 else blocks[0]).reshape(n_rows, -1)
 
     def states(self, observations: Observations, *leading: int) -> np.ndarray:
         return self._part(self._observation_space, observations, math.prod(leading)).reshape(*leading, -1)

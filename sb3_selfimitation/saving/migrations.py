@@ -29,20 +29,21 @@ def _agent_from_1(old: State, action_rng: Any) -> State:
     }
     streams = {"imitation": old["stream"], "novelty": old["exploration_stream"]}
     return {
-        "layout": (256, 0, math.inf, 256, 0, False),
+        "layout": (256, 0, math.inf, 256, 0, False, False),
         "generators": {"learning": old["rng"], "actions": action_rng, "minibatches": FRESH},
         "episodes": _without(best, "guidance", "recent_lengths") | trials,
         "state_moments": old["states"],
-        "credit": env["redistribution"] | _fresh("timing", "lag_watch", "by_start", "by_early_steps", "prefers_early"),
+        "credit": env["redistribution"]
+        | _fresh("timing", "lag_watch", "by_start", "by_early_steps", "decided_early", "prefers_early"),
         "critics": {
             "env": _without(env, "redistribution") | new_in_env,
             "env_scale": old["env_scale"],
-            "streams": {name: stream | _fresh("products") for name, stream in streams.items()},
+            "streams": {name: stream | _fresh("products", "endings") for name, stream in streams.items()} | _fresh("ending"),
         },
         "imitation": {"discriminator": old["discriminator"]},
         "novelty": {"uncounted": old["novelty"]["archive"]}
         | _fresh("cells", "table", "n_steps", "next_fit", "last_frontier", "known_share", "repeats"),
-        **_fresh("furthest", "signal", "randomness", "demonstrations", "tutor"),
+        **_fresh("ending", "furthest", "signal", "randomness", "demonstrations", "tutor"),
     }
 
 

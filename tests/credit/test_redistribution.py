@@ -11,7 +11,7 @@ from stable_baselines3.common.envs import IdentityEnv
 from stable_baselines3.common.vec_env import VecNormalize
 from tasks import Counter, Drift, Watch, mean_return
 
-from benchmarks.suite.envs.diagnostic import KeyToDoor
+from benchmarks.suite.envs.diagnostic import KeyToDoor, Rain, Timed
 from sb3_selfimitation import SIPPO
 from sb3_selfimitation.credit import redistribution
 from sb3_selfimitation.credit.redistribution import Mode
@@ -97,6 +97,37 @@ def test_a_flag_that_the_model_cannot_predict_stays_where_it_was_paid():
 
     model, rewards, _ = last_rewards(Gamble, 8000)
     np.testing.assert_allclose(rewards, model.rollout_buffer.rewards.ravel(), atol=1e-5)
+
+
+class Coin(Timed):
+    """The third action may win 1, which is paid 47 steps later. Nothing shows it in between."""
+
+    observation_space, length = gym.spaces.Box(0, 1, (1,)), 50
+
+    def observe(self):
+        return [self.t == 2]
+
+    def pay(self, action):
+        return action * (self.t == 2)
+
+
+def test_a_flag_that_an_early_step_decides_is_moved_there():
+    model = SIPPO("MlpPolicy", make_vec_env(lambda: EpisodicReward(Coin()), 4), **FROZEN).learn(8000)
+    observations, rewards = np.float32(np.arange(50) == 2)[:, None], np.arange(50) == 49
+    won, lost = (model.credit(observations, np.full(50, action), action * rewards) for action in (1, 0))
+    assert (won - lost)[2] == pytest.approx(1, abs=0.1)
+
+
+def test_finds_the_catches_in_a_picture():
+    dense = []
+
+    def noting(reward):
+        dense.append(reward)
+        return reward
+
+    env = make_vec_env(lambda: EpisodicReward(gym.wrappers.TransformReward(Rain(), noting)))
+    model = SIPPO("MlpPolicy", env, **FROZEN | {"n_steps": 2000}).learn(20_000)
+    assert np.corrcoef(model.rollout_buffer.returns.ravel(), dense[-2000:])[0, 1] > 0.6
 
 
 def test_the_fit_is_not_flattered_by_what_the_start_decides():
