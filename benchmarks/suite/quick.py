@@ -105,6 +105,7 @@ HELD_BACK = [
         package="gymnasium_robotics",
     ),
     Task("lava-gap", minigrid("LavaGapS6"), 60_000, GRID, package="envpool"),
+    Task("lava-crossing", minigrid("LavaCrossingS9N1"), 150_000, GRID, package="envpool"),
     Task("discounting-chain", copies(adapters.discounting_chain), 80_000, BRISK, best=1.1, late=True, package="bsuite"),
     Task(
         "blind-cartpole",

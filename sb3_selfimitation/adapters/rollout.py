@@ -26,9 +26,10 @@ class Targets(NamedTuple):
 
 
 class Estimates(NamedTuple):
-    """The env's advantages, and by source the rewards and the advantages of unit scale."""
+    """The env's advantages and one-step errors, and by source the rewards and the advantages of unit scale."""
 
     env: np.ndarray
+    td_errors: np.ndarray
     rewritten: bool
     rewards: dict[str, np.ndarray]
     advantages: dict[str, np.ndarray]
@@ -83,7 +84,7 @@ class RolloutAdapter(Stateful):
                 elif source.always_learns:
                     source.observe(part.steps)
         rewritten = rewards is not rollout.seen_rewards or bootstraps is not rollout.bootstraps
-        estimates = Estimates(env, rewritten, {}, {}, metrics)
+        estimates = Estimates(env, rewards + bootstraps - rollout.values, rewritten, {}, {}, metrics)
         for name, parts in found.items():
             estimates.rewards[name], estimates.advantages[name] = map(np.concatenate, zip(*parts, strict=True))
             metrics[self._sources[name].metric] = float(estimates.rewards[name].mean())
@@ -101,7 +102,9 @@ class RolloutAdapter(Stateful):
         mixed = advantages / scale
         for name, weight in weights.items():
             mixed += weight * (estimates.advantages[name] - mixed)
-        mixed += plan.surprise * surprise
+        # None for a step that spoils the prospects, or a long way to a reward could never be walked without a slip.
+        surprise = surprise * (plan.env * estimates.td_errors >= 0)
+        mixed += plan.surprise * (surprise - surprise.mean())
         # For algorithms that do not normalise advantages: they keep their size, unless the rewards say too little to set one.
         env_share = plan.env * (1 - max(weights.values(), default=0) * (1 - self.env.credit_quality))
         return Targets(mixed * (env_share * scale + 1 - env_share), returns)

@@ -23,12 +23,11 @@ class Randomness(Stateful):
         self.most = max(self.most, float(self.entropy.mean[0]))
 
     def surprise(self, log_probs: np.ndarray) -> np.ndarray:
-        """How many times less likely each discrete action was than in uniform play, less the mean.
+        """How many times less likely each discrete action was than in uniform play.
 
         As a bonus, it pulls an action up just as hard however rare that has become. An entropy bonus lets go of it.
         """
-        times = np.exp(np.minimum(-log_probs - self.most, np.log(_MOST_SURPRISE)))
-        return (times - times.mean()) * self._discrete
+        return np.exp(np.minimum(-log_probs - self.most, np.log(_MOST_SURPRISE))) * self._discrete
 
     @property
     def share(self) -> float:

@@ -111,5 +111,5 @@ class Visits(RewardSource):
     def rewards(self, steps: Steps) -> np.ndarray:
         """Steps that are not in order of time each count as a first."""
         cells = self.cells(steps.next_states)
-        rarity = (1 + self._lookup(cells)) ** -0.5
+        rarity = (1 + self._lookup(cells)) ** -0.5 * bool(self.next_fit)  # without a grid, all states are one
         return rarity * self._firsts(cells, steps)[0] if cells.ndim == 2 else rarity

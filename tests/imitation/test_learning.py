@@ -132,6 +132,10 @@ def test_novelty_counts_steps_whatever_the_units():
     assert rewards[0][0] < rewards[0][1] < rewards[0][2]
 
 
+def test_exploring_does_not_keep_it_from_walking_a_long_way_without_a_slip():
+    assert mean_return(SIPPO("MlpPolicy", make_vec_env(lambda: Lock(16), 4), n_steps=128, seed=0).learn(40_000)) > 0.8
+
+
 def test_novelty_finds_a_first_success():
     def successes(explore):
         model = SIPPO("MlpPolicy", make_vec_env(lambda: Lock(10), 4), n_steps=128, explore=explore, seed=0).learn(25_000)
