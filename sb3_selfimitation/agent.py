@@ -253,14 +253,14 @@ class Agent(Stateful):
         if not hands_off:
             self.randomness.update(rollout.log_probs)
             rewards, bootstraps = adapter.env.rewrite(rollout, redistributed, redistribute)
-            wanted = self._recipe.plan(self._evidence(imitation_coef)).weights
-            estimates = adapter.estimate(rollout, rewards, bootstraps, wanted)
-            if "novelty" in wanted and imitation_coef:
+            draft = self._recipe.plan(self._evidence(imitation_coef))
+            estimates = adapter.estimate(rollout, rewards, bootstraps, draft)
+            if "novelty" in draft.weights and imitation_coef:
                 self.furthest.offer(rollout, estimates.rewards["novelty"], self.bytes_per_episode(rollout.dones.shape[1]))
             else:
                 self.furthest.clear()
             self.plan = self._recipe.plan(self._evidence(imitation_coef))  # with what this rollout has shown
-            targets = adapter.mix(estimates, rollout, self.plan, self.randomness.surprise(rollout.log_probs))
+            targets = adapter.mix(estimates, self.plan, self.randomness.surprise(rollout.log_probs))
             metrics = estimates.metrics
         return targets, metrics | self._metrics() | (self.credit.metrics() if redistribute else {})
 

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 _NOVELTY_WEIGHT, _SURPRISE_WEIGHT, _ENDING_WEIGHT = 0.6, 0.3, 0.8
+_HOPE = 0.5
+_FAINT = 0.005  # gains per episode
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,7 @@ class Plan:
     :param cloning: From 0 to 1: the share of PPO's clip range that cloning may use
     :param clone_furthest: Whether to clone the most novel episodes, in place of the best ones
     :param surprise: The weight of a bonus for unlikely actions, which keeps every action in play
+    :param hope: The least that any state is worth, as a share of the critic's mean value
     :param standardize: Whether to train as if the observations were standardised, so that rare features count
     """
 
@@ -79,6 +82,7 @@ class Plan:
     cloning: float = 0.0
     clone_furthest: bool = False
     surprise: float = 0.0
+    hope: float = 0.0
     standardize: bool = False
 
 
@@ -104,7 +108,7 @@ def _familiarity(run: Evidence) -> float:
 def _urge_to_explore(run: Evidence) -> float:
     """Random play gets a fair try first: novelty distracts from a goal that it reaches."""
     needed = _blankness(run) * _ramp(run.drought, 8_000, 16_000) * run.has_frontier * _steerability(run)
-    if run.gain_rate > 0.005:  # on known ground, novelty can only pull the policy off what it has found
+    if run.gain_rate > _FAINT:  # on known ground, novelty can only pull the policy off what it has found
         needed *= 1 - _familiarity(run)
     return needed if run.explore is None else run.explore * max(needed, _ramp(run.tied_share, 0.5, 0.9))
 
@@ -130,13 +134,17 @@ def default_plan(run: Evidence) -> Plan:
     exceptional = _ramp(run.lead, 2.5, 5.0) * (heeded or run.demonstrated_share > 0)
     cloning = exceptional * untested if exceptional else urge * instructive * _ramp(run.furthest_lead, 0.5, 2.0)
     # To fail again and again in the same places, and not by bad luck, is a habit that only other actions can break.
-    failing = 0.0 if run.repeatability is None or run.explore is False else _blankness(run) * _steerability(run)
+    failing = 0.0 if run.repeatability is None else _blankness(run) * _steerability(run)
+    # Long after a gain, the policy has only the critic's errors to follow.
+    barren = run.informed and _blankness(run) == 1 and run.gain_rate < _FAINT
+    drifting = barren * _ramp(run.randomness, 0.9, 0.5)
     return Plan(
         env=float(heeded),
         weights=weights,
         cloning=cloning if run.imitation_coef else 0.0,
         clone_furthest=not exceptional,
-        surprise=_SURPRISE_WEIGHT * max(urge, failing) * _familiarity(run),
+        surprise=_SURPRISE_WEIGHT * max(urge, max(failing, drifting) * (run.explore is not False)) * _familiarity(run),
+        hope=_HOPE * barren,
         standardize=_blankness(run) > 0,
     )
 

@@ -71,6 +71,13 @@ def test_a_policy_that_keeps_failing_on_known_ground_is_paid_for_unlikely_action
     assert default_plan(replace(stuck, explore=False)).surprise == 0
 
 
+def test_long_after_a_rare_gain_the_critics_errors_are_held_in_check():
+    waiting = replace(DENSE, gain_rate=0.001, loss_rate=0, known_share=1, repeatability=0.33, randomness=0.5)
+    assert default_plan(waiting).hope > 0 and default_plan(waiting).surprise > 0
+    learning = default_plan(replace(waiting, gain_rate=0.1))
+    assert (learning.hope, learning.surprise) == (0, 0)
+
+
 def test_true_explores_at_least_whenever_none_would():
     assert default_plan(replace(BLANK, explore=True)) == default_plan(BLANK)
     assert "novelty" in default_plan(replace(DENSE, explore=True, tied_share=1)).weights

@@ -1,6 +1,6 @@
 """Give each reward source an advantage, and mix those with the environment's."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -30,7 +30,7 @@ class Estimates(NamedTuple):
 
     env: np.ndarray
     td_errors: np.ndarray
-    rewritten: bool
+    returns: np.ndarray | None  # for the critic. None if they, and the advantages, are the algorithm's own.
     rewards: dict[str, np.ndarray]
     advantages: dict[str, np.ndarray]
     metrics: dict[str, float]
@@ -42,6 +42,17 @@ def has_own_advantages(buffer: RolloutBuffer, rollout: Rollout) -> bool:
     rounding = 1e-3 * (np.abs(rollout.values).max() + np.abs(usual).max())
     rounding += (np.abs(rollout.seen_rewards).max() > LARGEST_SEPARABLE_REWARD) * np.abs(rollout.values).max() * 2
     return bool(max(np.abs(buffer.advantages - usual).max(), np.abs(buffer.returns - rollout.values - usual).max()) > rounding)
+
+
+def _hopeful(rollout: Rollout, rewards: np.ndarray, bootstraps: np.ndarray, hope: float) -> tuple[np.ndarray, np.ndarray]:
+    """Values and bootstraps with a floor, if no reward is negative.
+
+    Between rare gains the critic's errors are as large as its values, and one below zero teaches ending the episode.
+    """
+    if not hope or (rewards < 0).any():
+        return rollout.values, bootstraps
+    least = hope * np.abs(rollout.values).mean()
+    return np.maximum(rollout.values, least), np.maximum(bootstraps, rollout.gamma * least * (bootstraps != 0))
 
 
 class RolloutAdapter(Stateful):
@@ -65,12 +76,16 @@ class RolloutAdapter(Stateful):
         moments.update(steps.states)
         return moments.standardize(steps.states), moments.standardize(steps.next_states)
 
-    def estimate(self, rollout: Rollout, rewards: np.ndarray, bootstraps: np.ndarray, wanted: Collection[str]) -> Estimates:
-        """Let the sources learn, and work out the advantages of those that are wanted.
+    def estimate(self, rollout: Rollout, rewards: np.ndarray, bootstraps: np.ndarray, plan: Plan) -> Estimates:
+        """Let the sources learn, and work out the advantages of those in the plan.
 
         :param rewards: For the env's stream, as are the bootstraps
         """
-        env = gae(rewards, rollout.values, bootstraps, rollout.dones, rollout.gamma * rollout.gae_lambda)
+        wanted, trace_decay = plan.weights, rollout.gamma * rollout.gae_lambda
+        values, following = _hopeful(rollout, rewards, bootstraps, plan.hope)
+        env, returns = gae(rewards, values, following, rollout.dones, trace_decay), None
+        if rewards is not rollout.seen_rewards or following is not rollout.bootstraps:
+            returns = rollout.values + gae(rewards, rollout.values, bootstraps, rollout.dones, trace_decay)
         metrics: dict[str, float] = {}
         found: dict[str, list[tuple[np.ndarray, np.ndarray]]] = {name: [] for name in wanted}
         for part in rollout.parts():
@@ -83,22 +98,20 @@ class RolloutAdapter(Stateful):
                     found[name].append((labels, self.streams[name].advantages(labels, *states, part)))
                 elif source.always_learns:
                     source.observe(part.steps)
-        rewritten = rewards is not rollout.seen_rewards or bootstraps is not rollout.bootstraps
-        estimates = Estimates(env, rewards + bootstraps - rollout.values, rewritten, {}, {}, metrics)
+        estimates = Estimates(env, rewards + following - values, returns, {}, {}, metrics)
         for name, parts in found.items():
             estimates.rewards[name], estimates.advantages[name] = map(np.concatenate, zip(*parts, strict=True))
             metrics[self._sources[name].metric] = float(estimates.rewards[name].mean())
             self.streams[name].compare(estimates.advantages[name], env)
         return estimates
 
-    def mix(self, estimates: Estimates, rollout: Rollout, plan: Plan, surprise: np.ndarray) -> Targets:
+    def mix(self, estimates: Estimates, plan: Plan, surprise: np.ndarray) -> Targets:
         """``A <- (1 - w) A + w A_source`` for each source in turn, starting from the env's advantage at unit scale."""
-        returns = estimates.env + rollout.values if estimates.rewritten else None
-        advantages = estimates.env * plan.env
+        advantages, returns = estimates.env * plan.env, estimates.returns
         scale = self.env_scale(advantages)
         weights = {name: weight for name in estimates.advantages if (weight := plan.weights.get(name))}
         if not (weights or (plan.surprise and surprise.any())):
-            return Targets(advantages if estimates.rewritten or plan.env != 1 else None, returns)
+            return Targets(advantages if returns is not None or plan.env != 1 else None, returns)
         mixed = advantages / scale
         for name, weight in weights.items():
             mixed += weight * (estimates.advantages[name] - mixed)
