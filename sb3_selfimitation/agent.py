@@ -12,7 +12,7 @@ from sb3_selfimitation import arguments
 from sb3_selfimitation.adapters.rollout import RolloutAdapter, Targets
 from sb3_selfimitation.credit.ending import Ending
 from sb3_selfimitation.credit.redistribution import Redistribution
-from sb3_selfimitation.experience.episodes import STORAGE_BYTES, EpisodeAssembler
+from sb3_selfimitation.experience.episodes import STORAGE_BYTES, Episode, EpisodeAssembler
 from sb3_selfimitation.experience.features import Encoder, Layout
 from sb3_selfimitation.experience.moments import Moments
 from sb3_selfimitation.experience.recorder import is_recurrent
@@ -122,13 +122,16 @@ class Agent(Stateful):
     def bytes_per_episode(self, n_envs: int) -> int:
         return self.storage_bytes // (self.best.capacity + n_envs)
 
+    def _steps_to_frontier(self, episode: Episode) -> int:
+        """What an episode did from its first rare cell on was chance. To clone that would keep the rest untried."""
+        counts = self.visits.counts(self.encoder.states(episode["observations"], len(episode["actions"])))
+        return 1 + int(np.argmax(np.append(counts[1:], 0) <= RARE))
+
     def lesson(self) -> Lesson:
-        return Lesson(
-            self.furthest if self.plan.clone_furthest else self.best,
-            self.plan.cloning,
-            self.adapter.env.credit_quality,
-            self.rng,
-        )
+        episodes = self.furthest if self.plan.clone_furthest else self.best
+        if self.plan.cloning and self.plan.clone_furthest and self.plan.stop_at_frontier:
+            episodes = self.furthest.beginnings(self._steps_to_frontier)
+        return Lesson(episodes, self.plan.cloning, self.adapter.env.credit_quality, self.rng)
 
     def start_exploring(self, afresh: bool) -> None:
         """Drop the episodes that it has played, so that it imitates what it finds and not what it has left behind.

@@ -72,6 +72,7 @@ class Plan:
     :param weights: The weight of each reward source, by name. One with a weight of 0 is on trial, and the others rest.
     :param cloning: From 0 to 1: the share of PPO's clip range that cloning may use
     :param clone_furthest: Whether to clone the most novel episodes, in place of the best ones
+    :param stop_at_frontier: Whether to clone those only as far as the ground is known
     :param surprise: The weight of a bonus for unlikely actions, which keeps every action in play
     :param hope: The least that any state is worth, as a share of the critic's mean value
     :param standardize: Whether to train as if the observations were standardised, so that rare features count
@@ -81,6 +82,7 @@ class Plan:
     weights: dict[str, float] = field(default_factory=dict)
     cloning: float = 0.0
     clone_furthest: bool = False
+    stop_at_frontier: bool = False
     surprise: float = 0.0
     hope: float = 0.0
     standardize: bool = False
@@ -143,6 +145,7 @@ def default_plan(run: Evidence) -> Plan:
         weights=weights,
         cloning=cloning if run.imitation_coef else 0.0,
         clone_furthest=not exceptional,
+        stop_at_frontier=_familiarity(run) > 0,
         surprise=_SURPRISE_WEIGHT * max(urge, max(failing, drifting) * (run.explore is not False)) * _familiarity(run),
         hope=_HOPE * barren,
         standardize=_blankness(run) > 0,

@@ -13,10 +13,12 @@ from sb3_selfimitation.experience.moments import Moments
 from sb3_selfimitation.experience.normalization import Normalization
 from sb3_selfimitation.experience.rollout import Rollout
 from sb3_selfimitation.exploration.novelty import ARCHIVE_SIZE, Novelty
+from sb3_selfimitation.exploration.visits import RARE
 from sb3_selfimitation.functional.logits import sigmoid
 from sb3_selfimitation.imitation.cloning import clone_best_episodes
 from sb3_selfimitation.imitation.demonstrations import as_episode
 from sb3_selfimitation.imitation.discriminator import Discriminator
+from sb3_selfimitation.plan import Plan
 
 
 def demonstrate(learner, lock):
@@ -134,6 +136,16 @@ def test_novelty_counts_steps_whatever_the_units():
 
 def test_exploring_does_not_keep_it_from_walking_a_long_way_without_a_slip():
     assert mean_return(SIPPO("MlpPolicy", make_vec_env(lambda: Lock(16), 4), n_steps=128, seed=0).learn(40_000)) > 0.8
+
+
+def test_the_way_to_the_frontier_is_cloned_but_not_what_followed():
+    agent = SIPPO("MlpPolicy", make_vec_env(lambda: Lock(30), 4), n_steps=128, explore=True, seed=0).learn(6000)._agent
+    agent.plan = Plan(cloning=1, clone_furthest=True, stop_at_frontier=True)
+    agent.furthest.episodes[:] = [agent.furthest.episodes[0] | {"observations": np.arange(30), "actions": np.zeros(30)}]
+    agent.furthest.recent_returns = [0.0]
+    places = agent.lesson().episodes.sample(1000, agent.rng)[0]
+    counts = agent.visits.counts(np.eye(31)[1:])
+    assert 1 < places.max() == np.argmax(counts <= RARE) < 29
 
 
 def test_novelty_finds_a_first_success():
