@@ -1,6 +1,6 @@
 """A policy, its reward sources, its plan and its generators."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any
@@ -147,6 +147,12 @@ class Agent(Stateful):
         states, next_states = (emphasis * array for array in self.adapter.standardized_states(rollout))
         return self.adapter.streams["novelty"].advantages(rewards, states, next_states, rollout)
 
+    def return_to_furthest(self, distances: Callable[[np.ndarray], np.ndarray], reach: float) -> None:
+        """As an explorer, clone the way to the furthest state that it has seen, if it does not usually get that far."""
+        self.furthest.keep_furthest(self.best.own_episodes, lambda *seen: distances(self.encoder.states(*seen)))
+        lead = self.furthest.returns.max(initial=0) / max(reach, 1)
+        self.plan = Plan(cloning=float(np.clip(lead - 1, 0, 1)), clone_furthest=True)
+
     def forget_actions(self) -> None:
         """Act at random again, as an untrained policy does, but keep the features."""
         policy: Any = self.policy
@@ -171,6 +177,7 @@ class Agent(Stateful):
         self._copy_policy(other)
         if hasattr(policy, "log_std"):  # a leader may have little noise left
             policy.log_std.data.clamp_(min=policy.log_std_init - _LOG_STD_SLACK)
+        self.furthest.load_state_dict(other.furthest.state_dict())
         self.state_moments.load_state_dict(other.state_moments.state_dict())
         self.adapter.streams["novelty"].load_state_dict(other.adapter.streams["novelty"].state_dict())
 
@@ -260,7 +267,7 @@ class Agent(Stateful):
             estimates = adapter.estimate(rollout, rewards, bootstraps, draft)
             if "novelty" in draft.weights and imitation_coef:
                 self.furthest.offer(rollout, estimates.rewards["novelty"], self.bytes_per_episode(rollout.dones.shape[1]))
-            else:
+            elif imitation_coef:  # else it may be an explorer, who keeps its own
                 self.furthest.clear()
             self.plan = self._recipe.plan(self._evidence(imitation_coef))  # with what this rollout has shown
             targets = adapter.mix(estimates, self.plan, self.randomness.surprise(rollout.log_probs))

@@ -288,7 +288,7 @@ class SIPPO(SafeSaving, PPO):
                     batch = Batch.from_buffer(buffer, len(agents))
                     batch.rows = batch.rows[cohort].reshape(len(cohort), -1)
                     metrics = update(networks, batch, pooled, self._permutation(learners), self._coupling(networks))
-                if any(self._imitation_coefs()):
+                if current_value(self.imitation_coef, self):
                     lessons = [learner._agent.lesson() for learner in learners]
                     n_samples = buffer.buffer_size * buffer.n_envs // len(agents) * n_pooled
                     cloning = clone_best_episodes(networks, lessons, Normalization(self.env), pooled, n_samples)

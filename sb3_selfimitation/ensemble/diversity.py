@@ -84,7 +84,7 @@ class Diversity(Stateful):
         rows = (places * rollout.dones.size).astype(int)
         states, actions, next_states = (array.reshape(rollout.dones.size, -1)[rows] for array in rollout.steps[:3])
         exploring = self.exploring[crew[0]]
-        reach = float(np.expm1(np.quantile(self.novelty.of_states(next_states), 0.9))) if exploring else 0.0
+        reach = float(np.quantile(self.novelty.distances(next_states), 0.9)) if exploring else 0.0
         rewards = rewards_of(learner, rollout, exploring)
         return Report(crew, states, actions, next_states, learner.latest_returns, rewards, reach)
 
@@ -128,6 +128,6 @@ class Diversity(Stateful):
             logits = self.visitation.logits(np.concatenate([steps.states, steps.actions], axis=-1))
             rewards += coef * _JS_BESIDE_NOVELTY * pairwise_log_d(logits, agent) @ closeness / max(closeness.sum(), 1e-300)
         if self._explore:
-            rewards += self.novelty.of_states(steps.next_states)
+            rewards += np.log1p(self.novelty.distances(steps.next_states))
         advantages = learner.exploration_advantages(rewards, rollout, self.visitation.emphasis[: steps.states.shape[-1]])
         return (advantages - advantages.mean()).astype(np.float32)

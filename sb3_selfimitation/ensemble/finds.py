@@ -35,7 +35,7 @@ def rewards_of(learner: Agent, rollout: Rollout, exploring: bool) -> Rewards:
     episodes, usual = learner.best.episodes, float(np.median(rollout.rewards))
     known = np.concatenate([rollout.rewards.ravel(), *(episode["rewards"] for episode in episodes)])
     peak, path = -np.inf, None
-    if exploring and (own := [each for each, given in zip(episodes, learner.best.is_demonstration, strict=True) if not given]):
+    if exploring and (own := learner.best.own_episodes):
         episode = max(own, key=lambda episode: episode["rewards"].max())
         peak = float(episode["rewards"].max())
         arrival = int(np.argmax(episode["rewards"] >= min(peak, (peak + usual) / 2)))

@@ -314,6 +314,8 @@ class SVGDEnsemble(SIPPO):
             agent = self._local.start + index
             if published or diversity.exploring[agent]:
                 self._repulsion[:, envs] = diversity.repulsion_advantages(agent, learner, rollout, self.temperature, coef)
+            if diversity.exploring[agent]:
+                learner.return_to_furthest(diversity.novelty.distances, diversity.reach[agent])
 
     def _repulsion_by_row(self) -> np.ndarray:
         """Laid out as the buffer's advantages are, which ``get`` changes."""

@@ -1,4 +1,4 @@
-"""A reward for being far from where the agents have been."""
+"""How far states are from where the agents have been."""
 
 import numpy as np
 
@@ -10,7 +10,7 @@ _N_GROUPS, _CHUNK = 16, 256
 
 
 class Novelty(Stateful):
-    """``log(1 + distance)`` to the nearest states of an even sample of all visits. Unlike a divergence, it cannot saturate.
+    """The distance to the nearest states of an even sample of all visits. Unlike a divergence, it cannot saturate.
 
     Each feature is measured in its typical change per step, so a distance is roughly the steps it takes to cover it,
     whatever the units. Fast features, such as joint speeds, are then played down: any value of theirs is a few steps away.
@@ -41,7 +41,7 @@ class Novelty(Stateful):
         slowness = self.archive.std(0) / self._strides() + 1e-6
         return slowness / slowness.max()
 
-    def of_states(self, states: np.ndarray) -> np.ndarray:
+    def distances(self, states: np.ndarray) -> np.ndarray:
         if len(self.archive) < _N_GROUPS:
             return np.zeros(states.shape[:-1])
         center, unit = self.archive.mean(0), self._strides() / self.emphasis()
@@ -54,4 +54,4 @@ class Novelty(Stateful):
             squared += norms
             nearest[start : start + _CHUNK] = squared.reshape(len(squared), _N_GROUPS, -1).min(2)
         distances = np.sqrt(np.maximum(nearest + (points**2).sum(1, keepdims=True), 0))
-        return np.log1p(distances.mean(1)).reshape(states.shape[:-1])
+        return distances.mean(1).reshape(states.shape[:-1])

@@ -89,6 +89,10 @@ class BestEpisodes(Stateful):
     def is_demonstration(self) -> np.ndarray:
         return np.array(self.expiries) == math.inf
 
+    @property
+    def own_episodes(self) -> list[Episode]:
+        return [episode for episode, given in zip(self.episodes, self.is_demonstration, strict=True) if not given]
+
     def drop_own_episodes(self) -> None:
         """Keep only the demonstrations."""
         self._keep(np.flatnonzero(self.is_demonstration).tolist())

@@ -1,14 +1,19 @@
 """The episodes that went furthest, to return to before there is any reward."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from copy import copy
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from sb3_selfimitation.experience.episodes import Episode, EpisodeAssembler
 from sb3_selfimitation.experience.rollout import Rollout
+from sb3_selfimitation.functional.observations import Observations, take
 from sb3_selfimitation.imitation.best_episodes import BestEpisodes
+
+_N_MEASURED = 64  # steps of an episode
+_BY_STEP = ("observations", "actions", "rewards", "action_masks")
 
 
 class FurthestEpisodes(BestEpisodes):
@@ -26,6 +31,22 @@ class FurthestEpisodes(BestEpisodes):
         view = copy(self)
         view.episodes = [episode | {"actions": episode["actions"][: n_steps_of(episode)]} for episode in self.episodes]
         return view
+
+    def keep_furthest(self, episodes: Iterable[Episode], distances_of: Callable[[Observations, int], np.ndarray]) -> None:
+        """Of these and its own, keep the one that gets furthest by the present measure, up to that step.
+
+        :param distances_of: Takes observations and their number
+        """
+        candidates, furthest = [*self.episodes, *episodes], 0.0
+        self.clear()
+        for episode in candidates:
+            steps = np.unique(np.linspace(0, len(episode["actions"]) - 1, _N_MEASURED).astype(int))
+            distances = distances_of(take(episode["observations"], steps), len(steps))
+            if distances.max() > furthest:
+                furthest, kept = float(distances.max()), slice(steps[distances.argmax()] + 1)
+                way: Any = {name: take(part, kept) for name, part in episode.items() if name in _BY_STEP}
+                self.episodes, self.recent_returns = [episode | way | {"total_reward": furthest}], [0.0]
+                self.expiries, self.trial_ends = [0.0], [0.0]
 
     def offer(self, rollout: Rollout, novelty: np.ndarray, max_bytes: int) -> None:
         self.add(self._assembler.add(replace(rollout, rewards=novelty), max_bytes), 1.0, rollout.dones.size)

@@ -124,3 +124,18 @@ def test_ranks_merge_their_updates_at_full_length(after, stretch):
     team.merge(divergences.__next__)
     for policy in policies:
         np.testing.assert_allclose([policy.action_net.bias[0].item(), policy.value_net.bias.item()], [2 * stretch, 2], 1e-6)
+
+
+def test_an_explorer_clones_the_way_to_its_furthest_state_until_that_is_usual():
+    agent = SIPPO("MlpPolicy", "DeceptiveMaze-v0", n_steps=500, batch_size=250, n_epochs=1, seed=0).learn(1)._agent
+    rightmost = max(episode["observations"][:, 0].max() for episode in agent.best.episodes)
+
+    def distances(states):
+        return 1000 * states[:, 0]
+
+    agent.return_to_furthest(distances, reach=1)
+    assert agent.lesson().strength == 1
+    assert agent.lesson().episodes.episodes[0]["observations"][-1, 0] == pytest.approx(rightmost, abs=0.04)
+    agent.start_exploring(afresh=False)
+    agent.return_to_furthest(distances, reach=1000 * rightmost)
+    assert agent.lesson().strength == 0 and len(agent.furthest.episodes) == 1

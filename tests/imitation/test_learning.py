@@ -129,7 +129,7 @@ def test_novelty_counts_steps_whatever_the_units():
         novelty = Novelty(2, np.random.default_rng(0))
         novelty.visit(walk[:-1] * units, walk[1:] * units)
         assert len(novelty.archive) == ARCHIVE_SIZE
-        rewards.append(novelty.of_states(np.stack([walk[100], walk.max(0) + 20, walk.max(0) + 200]) * units))
+        rewards.append(novelty.distances(np.stack([walk[100], walk.max(0) + 20, walk.max(0) + 200]) * units))
     np.testing.assert_allclose(*rewards, rtol=1e-2)
     assert rewards[0][0] < rewards[0][1] < rewards[0][2]
 
