@@ -14,6 +14,7 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_selfimitation.agent import DEFAULT_IMITATION_COEF
 from sb3_selfimitation.arguments import ArgumentError
 from sb3_selfimitation.functional.masks import MaskLayout
 from sb3_selfimitation.sippo import SIPPO
@@ -66,11 +67,17 @@ class MaskableSIPPO(SIPPO, _MaskedPPO):
         seed: int | None = None,
         device: th.device | str = "auto",
         _init_setup_model: bool = True,
-        **kwargs: Any,
+        *,
+        imitation_coef: float | Schedule = DEFAULT_IMITATION_COEF,
+        n_best_episodes: int = 10,
+        redistribute: bool = True,
+        explore: bool | None = None,
+        recipe: str = "default",
+        **unknown: Any,
     ):
-        given = {name: value for name, value in locals().items() if name not in ("self", "kwargs", "__class__")}
+        given = {name: value for name, value in locals().items() if name not in ("self", "unknown", "__class__")}
         given |= {"batch_size": n_steps if batch_size is None else batch_size, "_init_setup_model": False}
-        super().__init__(**given, **kwargs)
+        super().__init__(**given, **unknown)
         if batch_size is None:
             self.batch_size = self.n_steps * getattr(self, "n_envs", 1)
         if _init_setup_model:

@@ -16,7 +16,7 @@ from sb3_selfimitation.saving.state import Stateful
 
 _FEW, _ENOUGH = 5, 20  # episodes: for a verdict that is plain, and for any
 _ROUND_EPISODES, _ROUND_STEPS = 10, 2048  # the pull changes once both have passed
-_WEAKEST_PULL, _RENEWED_PULL = 1 / 64, 1 / 16
+_GENTLE_PULL, _WEAKEST_PULL, _SLOW_FADING = 1 / 8, 1 / 64, 0.9
 _STEPS_PER_BATCH, _STEPS_PER_NUDGE = 32, 256  # of the env
 _SAMPLES_FOR_STATISTICS = (8, 2048)
 
@@ -29,17 +29,19 @@ def standing(returns: Sequence[float], reference: Sequence[float]) -> float:
 
 
 def next_pull(pull: float, returns: Sequence[float], clone_returns: Sequence[float], shown_returns: Sequence[float]) -> float:
-    """It halves while the policy does as well as the clone did, falls faster if it does better, and rises if worse.
+    """It falls while the policy does as well as the clone did, and rises if worse.
+
+    A gentle pull fades slowly: it leaves room to improve, and guards against a critic that is still poor.
 
     :param shown_returns: Those of the demonstrations that have rewards
     """
     against_clone = standing(returns, clone_returns)
     if against_clone < -2:
-        return min(1.0, max(4 * pull, _RENEWED_PULL))
+        return min(1.0, max(4 * pull, _GENTLE_PULL))
     matched = len(shown_returns) and standing(returns, shown_returns) > -1.5
     if min(returns) == max(returns) and against_clone <= 0 and not matched:  # as before a first success
         return pull
-    return pull / (4 if against_clone > 1.5 else 2) * (pull > _WEAKEST_PULL)
+    return pull * (0.5 if pull > _GENTLE_PULL else _SLOW_FADING) * (pull > _WEAKEST_PULL)
 
 
 class Tutor(Stateful):

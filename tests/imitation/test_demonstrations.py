@@ -127,12 +127,13 @@ def test_mediocre_demonstrations_are_beaten(rewards):
     model.add_demonstrations(shown(0.7, rewards))
     assert accuracy(model.learn(512)) < 0.8
     assert accuracy(model.learn(20_000, log_interval=None)) > 0.9
-    assert logged(model, "demonstration_pull") == 0
+    assert logged(model, "demonstration_pull") < 1 / 8
 
 
 def test_the_pull_follows_the_returns():
     clone = [4, 5, 6] * 5
     assert next_pull(0.5, clone, clone, []) == 0.25
+    assert 0.08 < next_pull(0.1, clone, clone, []) < 0.1 and next_pull(0.01, clone, clone, []) == 0
     assert next_pull(0.0, [1, 2, 3] * 5, clone, []) > 0
     assert next_pull(1.0, [0] * 15, [0] * 15, []) == next_pull(1.0, [0] * 15, [0] * 15, [1]) == 1  # no success yet
     assert next_pull(1.0, [1] * 15, [1] * 15, [1]) == 0.5
