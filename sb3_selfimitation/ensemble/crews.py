@@ -31,7 +31,9 @@ class Crews:
         sizes = sorted(set(map(len, self.local)))
         return [np.stack([crew for crew in self.local if len(crew) == size]) - self._first for size in sizes]
 
-    def split_teams(self) -> list[tuple[np.ndarray, int]]:
-        """The members of each team that is on several ranks, and on how many."""
-        teams = zip(*np.unique(self._captains[list(self.by_learner)], return_counts=True), strict=True)
-        return [(np.flatnonzero(self._captains == captain), int(n_ranks)) for captain, n_ranks in teams if n_ranks > 1]
+    def split_teams(self) -> list[dict[int, int]]:
+        """For each team that is on several ranks, the size of each learner's crew."""
+        teams: dict[int, dict[int, int]] = {}
+        for learner, crew in self.by_learner.items():
+            teams.setdefault(self._captains[learner], {})[learner] = len(crew)
+        return [team for team in teams.values() if len(team) > 1]

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch as th
@@ -29,19 +30,23 @@ class SplitTeam:
 
     The critic moves by the mean of the members' updates. So does the actor, but noise cancels in that mean, which leaves a
     shorter step than one rank would take with all the data. So it is stretched back to the ranks' own KL divergence.
+
+    :param crews: The size of each learner's crew. Only the learners' policies are read and written.
     """
 
-    def __init__(self, policies: Sequence[ActorCriticPolicy], members: np.ndarray, n_ranks: int):
-        self._policies, self._members, self._n_ranks = [policies[member] for member in members], members, n_ranks
+    def __init__(self, policies: Sequence[ActorCriticPolicy], crews: Mapping[int, int]):
+        self._learners, self._policies = list(crews), [policies[learner] for learner in crews]
+        self._shares = [size / sum(crews.values()) for size in crews.values()]
         self._start = {name: part.detach().clone() for name, part in actor_parameters(self._policies[0]).items()}
 
     @th.no_grad()
     def merge(self, divergences: Callable[[], np.ndarray]) -> None:
-        """:param divergences: Returns how far each agent now is from the policy that played its rollout"""
-        apart, each = divergences()[self._members].sum(), [dict(policy.named_parameters()) for policy in self._policies]
-        mean = {name: th.stack([weights[name] for weights in each]).mean(0) for name in each[0]}
+        """:param divergences: Returns, by agent, how far each learner now is from the policy that played its rollout"""
+        apart = divergences()[self._learners] @ self._shares
+        each = [dict(policy.named_parameters()) for policy in self._policies]
+        mean: Any = {name: sum(share * own[name] for share, own in zip(self._shares, each, strict=True)) for name in each[0]}
         assign(self._policies, mean)
-        merged = divergences()[self._members].sum()
+        merged = divergences()[self._learners] @ self._shares
         if merged < apart < np.inf:
-            stretch = float(np.sqrt(apart / max(merged, apart / self._n_ranks)))
+            stretch = float(np.sqrt(apart / max(merged, apart / len(each))))
             assign(self._policies, {name: th.lerp(part, mean[name], stretch) for name, part in self._start.items()})

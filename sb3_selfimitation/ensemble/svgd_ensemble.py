@@ -51,7 +51,7 @@ RULES = {
     "explore": arguments.optional(arguments.flag()),
 }
 _AGENT_ARGUMENTS = (*SIPPO._rules, "policy_kwargs", "rollout_buffer_class", "rollout_buffer_kwargs", "device")
-_KL_SAMPLES = 256
+_KL_SAMPLES = 1024
 _MIRROR_STEPS = 8192  # of each agent, between two exchanges of its whole state
 _RUN_ARGUMENTS = ("stats_window_size", "tensorboard_log", "verbose", "seed", "_init_setup_model")
 
@@ -355,7 +355,7 @@ class SVGDEnsemble(SIPPO):
 
     def train(self) -> None:
         policies = [agent.policy for agent in self.agents]
-        split = [SplitTeam(policies, *team) for team in self._crews.split_teams()]
+        split = [SplitTeam(policies, team) for team in self._crews.split_teams()]
         # The first update also rescales the weights for raw inputs, and that is no step to stretch.
         divergences = self._divergences if self._n_updates else lambda: np.zeros(self.n_agents)
         buffer, advantages, repulsion = self.rollout_buffer, self.rollout_buffer.advantages, self._repulsion_by_row()
@@ -366,9 +366,9 @@ class SVGDEnsemble(SIPPO):
         self._since_mirrored += self.n_steps * self.n_envs // self._n_local
         self._mirror(self._crews.by_learner, whole=self._since_mirrored >= _MIRROR_STEPS)
         self._since_mirrored *= self._since_mirrored < _MIRROR_STEPS
-        self._follow_learners()
         for team in split:
             team.merge(divergences)
+        self._follow_learners()
         if self._has_roles:
             with blas_threads():
                 self._change_roles()
@@ -380,13 +380,15 @@ class SVGDEnsemble(SIPPO):
             self._exchange.bytes_sent = 0
 
     def _divergences(self) -> np.ndarray:
-        """The KL divergence of each agent from the policy that played its rollout."""
-        networks = GeneralNetworks([agent.policy for agent in self._local_agents()])
+        """The KL divergence of each learner from the policy that played its crew's rollout. It is 0 for other agents."""
         self.policies.train(False)
-        batch = Batch.from_buffer(self.rollout_buffer, self._n_local)
-        rows = batch.rows[:, :: -(-batch.rows.shape[1] // _KL_SAMPLES)]
-        with np.errstate(over="ignore", invalid="ignore"):
-            own = approx_kl(batch.evaluate(networks, rows)[1] - batch.log_probs[rows]).mean(1, dtype=np.float64)
+        batch, own = Batch.from_buffer(self.rollout_buffer, self._n_local), np.zeros(self._n_local)
+        for crew in self._crews.local:
+            rows = batch.rows[crew - self._local.start].reshape(1, -1)
+            rows = rows[:, :: -(-rows.size // _KL_SAMPLES)]
+            with np.errstate(over="ignore", invalid="ignore"):
+                log_probs = batch.evaluate(GeneralNetworks([self.agents[crew[0]].policy]), rows)[1]
+                own[crew[0] - self._local.start] = approx_kl(log_probs - batch.log_probs[rows]).mean(dtype=np.float64)
         return self._exchange.concatenate(own)
 
     def _change_roles(self) -> None:

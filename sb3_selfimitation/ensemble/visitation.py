@@ -9,6 +9,7 @@ from sb3_selfimitation.functional.svgd import js_divergence
 from sb3_selfimitation.saving.state import Stateful
 
 _BATCH_SIZE, _EPOCHS = 256, 2
+_MAX_SAMPLES = 4096  # in an epoch, since every rank repeats this work
 
 
 class Visitation(Stateful):
@@ -28,7 +29,8 @@ class Visitation(Stateful):
         self.inputs.update(samples)
         inputs = self.emphasis * self.inputs.standardize(samples.reshape(-1, n_features))
         for _ in range(_EPOCHS):
-            for rows in np.array_split(self.rng.permutation(len(inputs)), -(-len(inputs) // _BATCH_SIZE)):
+            order = self.rng.permutation(len(inputs))[:_MAX_SAMPLES]
+            for rows in np.array_split(order, -(-len(order) // _BATCH_SIZE)):
                 upstream = np.exp(log_softmax(self.classifier(inputs[rows])))
                 upstream[np.arange(len(rows)), rows // n_samples] -= 1
                 self.classifier.descend(upstream)

@@ -8,6 +8,7 @@ import weakref
 from datetime import timedelta
 from pathlib import Path
 
+import gymnasium as gym
 import torch.distributed as dist
 from stable_baselines3.common.callbacks import CheckpointCallback
 from stable_baselines3.common.env_util import make_vec_env
@@ -60,7 +61,8 @@ else:
         first = model.agents[0].policy.parameters_to_vector()
         Path(f"{name}_seed_{seed is not None}_{rank}").write_bytes(first.tobytes() + model.learn(512).kernel_matrix.tobytes())
     # The first team is on both ranks. It earns nothing, so by the end most have left it to explore.
-    model = SVGDEnsemble("MlpPolicy", "TwoRoutes-v0", **SMALL | {"n_steps": 512, "batch_size": 256}).learn(4096)
+    gym.register("Empty-v0", "sb3_selfimitation.envs:DeceptiveMaze", max_episode_steps=150, kwargs={"goals": ()})
+    model = SVGDEnsemble("MlpPolicy", "Empty-v0", **SMALL | {"n_steps": 512, "batch_size": 256}).learn(4096)
     assert len({agent.policy.parameters_to_vector().tobytes() for agent in model.agents}) == 2
     model.learn(8192, reset_num_timesteps=False)
     assert model._diversity.exploring.sum() > 1

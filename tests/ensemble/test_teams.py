@@ -86,7 +86,7 @@ def test_crews_are_a_teams_members_on_one_rank():
     assert crews.by_learner == {0: [0, 2, 3], 1: [1], 5: [5], 6: [6, 4, 7]}
     np.testing.assert_equal(crews.envs(2), {1: slice(2, 4), 2: [4, 5, 0, 1, 6, 7]})
     np.testing.assert_equal(crews.cohorts(), [[[1]], [[2, 0, 3]]])
-    np.testing.assert_equal(crews.split_teams(), [([0, 2, 3, 4, 6, 7], 2)])
+    assert crews.split_teams() == [{0: 3, 6: 3}]
 
 
 def test_a_team_makes_the_update_of_one_agent_with_all_its_envs():
@@ -117,7 +117,7 @@ def test_weights_that_the_user_sets_are_not_lost_in_the_team():
 @pytest.mark.parametrize(("after", "stretch"), [(1.0, 1.0), (0.64, 1.25), (0.0, 2**0.5)])
 def test_ranks_merge_their_updates_at_full_length(after, stretch):
     policies = [SIPPO("MlpPolicy", "CartPole-v1", seed=0).policy for _ in range(2)]
-    team, divergences = SplitTeam(policies, np.arange(2), 2), iter([np.ones(2), np.full(2, after)])
+    team, divergences = SplitTeam(policies, {0: 4, 1: 4}), iter([np.ones(2), np.full(2, after)])
     for policy, step in zip(policies, (1, 3), strict=True):
         policy.action_net.bias.data += step
         policy.value_net.bias.data += step
