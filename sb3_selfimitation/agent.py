@@ -153,6 +153,18 @@ class Agent(Stateful):
         lead = self.furthest.returns.max(initial=0) / max(reach, 1)
         self.plan = Plan(cloning=float(np.clip(lead - 1, 0, 1)), clone_furthest=True)
 
+    def mark_find(self) -> None:
+        """As the founder of a team, keep the way to the largest reward that it has just been paid."""
+        episode = max(self.best.own_episodes, key=lambda episode: episode["rewards"].max())
+        rewards = episode["rewards"]
+        self.furthest.keep_way(episode, int(rewards.argmax()), float(rewards.max() + rewards.min()) / 2)
+
+    def return_to_find(self, rollout: Rollout) -> None:
+        """Clone that way while most episodes end without the reward. Lesser ones would else draw the team off it."""
+        peaks = rollout.rewards.max(0)[rollout.dones.any(0)]
+        if len(peaks) and self.furthest.episodes and (missed := np.mean(peaks < self.furthest.returns[0])) > 0.5:
+            self.plan = replace(self.plan, cloning=float(missed), clone_furthest=True)
+
     def forget_actions(self) -> None:
         """Act at random again, as an untrained policy does, but keep the features."""
         policy: Any = self.policy
@@ -267,7 +279,7 @@ class Agent(Stateful):
             estimates = adapter.estimate(rollout, rewards, bootstraps, draft)
             if "novelty" in draft.weights and imitation_coef:
                 self.furthest.offer(rollout, estimates.rewards["novelty"], self.bytes_per_episode(rollout.dones.shape[1]))
-            elif imitation_coef:  # else it may be an explorer, who keeps its own
+            elif self._options["explore"] is not False:  # else an ensemble may keep a way there
                 self.furthest.clear()
             self.plan = self._recipe.plan(self._evidence(imitation_coef))  # with what this rollout has shown
             targets = adapter.mix(estimates, self.plan, self.randomness.surprise(rollout.log_probs))

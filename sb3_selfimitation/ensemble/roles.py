@@ -111,6 +111,10 @@ class Roles(Stateful):
     def _is_new(self, captain: int) -> bool:
         return bool((self.ages[captain] < PATIENCE).any())
 
+    def is_on_trial(self, captain: int) -> bool:
+        """Whether the team is new, and was founded on a find."""
+        return bool(self.finds[captain]) and self._is_new(captain)
+
     def _promise(self, captain: int, scores: Scores) -> float:
         """From 0, for a team that has stalled, to 1 for one that is new or improving fast."""
         if scores.lowest == scores.highest:  # there is nothing to learn from yet

@@ -316,6 +316,8 @@ class SVGDEnsemble(SIPPO):
                 self._repulsion[:, envs] = diversity.repulsion_advantages(agent, learner, rollout, self.temperature, coef)
             if diversity.exploring[agent]:
                 learner.return_to_furthest(diversity.novelty.distances, diversity.reach[agent])
+            elif self._has_roles and diversity.roles.is_on_trial(diversity.captains[agent]):
+                learner.return_to_find(rollout)
 
     def _repulsion_by_row(self) -> np.ndarray:
         """Laid out as the buffer's advantages are, which ``get`` changes."""
@@ -393,6 +395,9 @@ class SVGDEnsemble(SIPPO):
 
     def _change_roles(self) -> None:
         was_exploring, moves = self._diversity.roles.exploring.copy(), self._diversity.reassign()
+        for crew in self._crews.local:
+            if was_exploring[crew[0]] and self._diversity.roles.finds[crew[0]]:
+                self.agents[crew[0]]._agent.mark_find()
         self._mirror({source for agent, source, _ in moves if agent // self._n_local != source // self._n_local}, whole=True)
         for agent, source, start in moves:
             learner, model = self.agents[agent]._agent, self.agents[source]._agent

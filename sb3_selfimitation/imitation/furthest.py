@@ -32,6 +32,12 @@ class FurthestEpisodes(BestEpisodes):
         view.episodes = [episode | {"actions": episode["actions"][: n_steps_of(episode)]} for episode in self.episodes]
         return view
 
+    def keep_way(self, episode: Episode, last_step: int, merit: float) -> None:
+        """Hold nothing but this episode, up to that step. Its ``merit`` takes the place of a return."""
+        way: Any = {name: take(part, slice(last_step + 1)) for name, part in episode.items() if name in _BY_STEP}
+        self.episodes, self.recent_returns = [episode | way | {"total_reward": merit}], [merit - abs(merit) - 1]
+        self.expiries, self.trial_ends = [0.0], [0.0]
+
     def keep_furthest(self, episodes: Iterable[Episode], distances_of: Callable[[Observations, int], np.ndarray]) -> None:
         """Of these and its own, keep the one that gets furthest by the present measure, up to that step.
 
@@ -43,10 +49,8 @@ class FurthestEpisodes(BestEpisodes):
             steps = np.unique(np.linspace(0, len(episode["actions"]) - 1, _N_MEASURED).astype(int))
             distances = distances_of(take(episode["observations"], steps), len(steps))
             if distances.max() > furthest:
-                furthest, kept = float(distances.max()), slice(steps[distances.argmax()] + 1)
-                way: Any = {name: take(part, kept) for name, part in episode.items() if name in _BY_STEP}
-                self.episodes, self.recent_returns = [episode | way | {"total_reward": furthest}], [0.0]
-                self.expiries, self.trial_ends = [0.0], [0.0]
+                furthest = float(distances.max())
+                self.keep_way(episode, steps[distances.argmax()], furthest)
 
     def offer(self, rollout: Rollout, novelty: np.ndarray, max_bytes: int) -> None:
         self.add(self._assembler.add(replace(rollout, rewards=novelty), max_bytes), 1.0, rollout.dones.size)

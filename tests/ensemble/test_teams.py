@@ -1,4 +1,5 @@
 from functools import partial
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
@@ -12,6 +13,7 @@ from sb3_selfimitation.ensemble.crews import Crews
 from sb3_selfimitation.ensemble.roles import GRACE, PATIENCE, REVIEW, Find, Roles, Start
 from sb3_selfimitation.ensemble.scores import Scores
 from sb3_selfimitation.ensemble.sharing import SplitTeam
+from sb3_selfimitation.plan import Plan
 
 PLACES = np.array([(1, 0), (0, 1), (-1, 0), (0, -1)], np.float32)
 
@@ -139,3 +141,15 @@ def test_an_explorer_clones_the_way_to_its_furthest_state_until_that_is_usual():
     agent.start_exploring(afresh=False)
     agent.return_to_furthest(distances, reach=1000 * rightmost)
     assert agent.lesson().strength == 0 and len(agent.furthest.episodes) == 1
+
+
+def test_a_new_team_clones_the_way_to_its_find_while_its_episodes_miss_it():
+    agent = SIPPO("MlpPolicy", "DeceptiveMaze-v0", n_steps=1000, batch_size=250, n_epochs=1, seed=0).learn(1)._agent
+    find = agent.best.episodes[-1]
+    find["rewards"][30] = 10
+    agent.mark_find()
+    for peaks, strength in (([1, 1, 1, 10], 0.75), ([1, 1, 10, 10], 0)):
+        agent.plan = Plan(clone_furthest=True)
+        agent.return_to_find(SimpleNamespace(rewards=np.array([peaks]), dones=np.ones((1, 4), bool)))
+        assert agent.lesson().strength == strength
+    np.testing.assert_array_equal(agent.lesson().episodes.episodes[0]["actions"], find["actions"][:31])
