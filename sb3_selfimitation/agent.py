@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from stable_baselines3.common.policies import BasePolicy
 
-from sb3_selfimitation import arguments
+from sb3_selfimitation import arguments, evidence
 from sb3_selfimitation.adapters.rollout import RolloutAdapter, Targets
 from sb3_selfimitation.credit.ending import Ending
 from sb3_selfimitation.credit.redistribution import Redistribution
@@ -21,14 +21,13 @@ from sb3_selfimitation.experience.steps import RewardSource
 from sb3_selfimitation.exploration.randomness import Randomness
 from sb3_selfimitation.exploration.signal import Signal
 from sb3_selfimitation.exploration.visits import RARE, Visits
-from sb3_selfimitation.functional.observations import map_obs, take
 from sb3_selfimitation.imitation.behaviour_cloning import can_clone
 from sb3_selfimitation.imitation.cloning import Lesson
 from sb3_selfimitation.imitation.demonstrations import Demonstrations
 from sb3_selfimitation.imitation.examples import Examples
 from sb3_selfimitation.imitation.furthest import FurthestEpisodes
 from sb3_selfimitation.imitation.tutor import Tutor
-from sb3_selfimitation.plan import Evidence, Plan
+from sb3_selfimitation.plan import Plan
 from sb3_selfimitation.recipes import RECIPES
 from sb3_selfimitation.saving.state import FRESH, Stateful
 from sb3_selfimitation.seeding import Purpose, generator, minibatch_generator
@@ -41,7 +40,6 @@ RULES = {
     "explore": arguments.optional(arguments.flag()),
     "recipe": arguments.choice(*RECIPES),
 }
-_LATEST_EPISODES = 16
 _LOG_STD_SLACK = 0.5  # how far below its initial value the log_std of a copy may be
 
 
@@ -67,7 +65,7 @@ class Agent(Stateful):
         rescale: bool = False,
         layout: Sequence[Any] | None = None,
     ):
-        self.policy, self._options, self._recipe = policy, options, RECIPES[options["recipe"]]
+        self.policy, self.options, self._recipe = policy, options, RECIPES[options["recipe"]]
         self.storage_bytes = STORAGE_BYTES // n_peers
         self.rng, self.action_rng = generator(seed, Purpose.IMITATION), generator(seed, Purpose.ACTIONS)
         self.minibatch_rng = minibatch_generator(seed)
@@ -193,52 +191,6 @@ class Agent(Stateful):
         self.state_moments.load_state_dict(other.state_moments.state_dict())
         self.adapter.streams["novelty"].load_state_dict(other.adapter.streams["novelty"].state_dict())
 
-    def _untested_share(self, weights: np.ndarray) -> float:
-        """How much of what would be imitated got its best reward where few episodes have been.
-
-        A reward that did not come the many other times that the agent was in the same place is luck.
-        """
-        episodes = self.best.episodes
-        peaks = [
-            take(episode["observations"], [len(episode["rewards"]) - 1 - episode["rewards"][::-1].argmax()])
-            for episode in episodes
-        ]
-        states = self.encoder.states(map_obs(lambda *rows: np.concatenate(rows), *peaks), len(peaks))
-        rare = (self.visits.counts(states) <= RARE) * (self.visits.known_share > 0.5)  # else every place is rare
-        return float(weights @ rare)
-
-    def _evidence(self, imitation_coef: float) -> Evidence:
-        best, env, weights = self.best, self.adapter.env, self.best.weights()
-        run = Evidence(
-            imitation_coef,
-            self._options["explore"],
-            env.rewarded,
-            self.signal.informed,
-            *self.signal.rates,
-            tied_share=best.tied_share(),
-            has_frontier=self.visits.has_frontier,
-            credit_quality=env.credit_quality,
-            agreement=self.adapter.streams["imitation"].agreement,
-            furthest_lead=self.furthest.lead(0.0),
-            foresight=self.adapter.streams["ending"].foresight if self.credit.lag_watch.saw_noise else None,
-            drought=self.signal.drought,
-            known_share=self.visits.known_share,
-            repeatability=self.visits.repeatability,
-            randomness=self.randomness.share,
-            uncloned_lead=self.examples.lead() if len(self.examples.unbeaten()) else None,
-        )
-        if not weights.any():
-            return run
-        return replace(
-            run,
-            n_worth_imitating=int(np.count_nonzero(weights)),
-            lead=best.lead(env.credit_quality),
-            latest_lead=best.lead(env.credit_quality, _LATEST_EPISODES),
-            matched_share=best.matched_share(),
-            demonstrated_share=float(weights @ best.is_demonstration),
-            untested_share=self._untested_share(weights),
-        )
-
     def _experience(self, rollout: Rollout, model_rewards: bool) -> np.ndarray | None:
         """Store the episodes, and return the redistributed rewards if there are any."""
         played, rewards, max_bytes = [], [], self.bytes_per_episode(rollout.dones.shape[1])
@@ -248,7 +200,7 @@ class Agent(Stateful):
             played += self.assembler.add(part, max_bytes)
             if model_rewards:
                 self.signal.observe(part.steps)
-                if self._options["redistribute"]:
+                if self.options["redistribute"]:
                     rewards.append(self.credit.spread(part.steps))
                 else:
                     self.credit.timing.update(part.rewards, part.dones)
@@ -261,27 +213,27 @@ class Agent(Stateful):
         """Store the episodes and learn what their steps earned, for an algorithm that has no advantages to mix."""
         self._experience(rollout, model_rewards=True)
         returns = {name: value for name, value in self._metrics().items() if "return" in name}
-        return returns | (self.credit.metrics() if self._options["redistribute"] else {})
+        return returns | (self.credit.metrics() if self.options["redistribute"] else {})
 
     def process(self, rollout: Rollout, imitation_coef: float, hands_off: bool = False) -> tuple[Targets, dict[str, float]]:
         """Learn from a rollout, and return what to write into its buffer, and metrics.
 
         :param hands_off: Whether to leave the buffer as it is, and only store episodes
         """
-        redistribute, adapter = self._options["redistribute"], self.adapter
-        hands_off = hands_off or (is_plain_ppo(self._options) and not imitation_coef)
+        redistribute, adapter = self.options["redistribute"], self.adapter
+        hands_off = hands_off or (is_plain_ppo(self.options) and not imitation_coef)
         redistributed = self._experience(rollout, not hands_off)
         targets, metrics, self.plan = Targets(None, None), {}, Plan()
         if not hands_off:
             self.randomness.update(rollout.log_probs)
             rewards, bootstraps = adapter.env.rewrite(rollout, redistributed, redistribute)
-            draft = self._recipe.plan(self._evidence(imitation_coef))
+            draft = self._recipe.plan(evidence.gather(self, imitation_coef))
             estimates = adapter.estimate(rollout, rewards, bootstraps, draft)
             if "novelty" in draft.weights and imitation_coef:
                 self.furthest.offer(rollout, estimates.rewards["novelty"], self.bytes_per_episode(rollout.dones.shape[1]))
-            elif self._options["explore"] is not False:  # else an ensemble may keep a way there
+            elif self.options["explore"] is not False:  # else an ensemble may keep a way there
                 self.furthest.clear()
-            self.plan = self._recipe.plan(self._evidence(imitation_coef))  # with what this rollout has shown
+            self.plan = self._recipe.plan(evidence.gather(self, imitation_coef))  # with what this rollout has shown
             targets = adapter.mix(estimates, self.plan, self.randomness.surprise(rollout.log_probs))
             metrics = estimates.metrics
         return targets, metrics | self._metrics() | (self.credit.metrics() if redistribute else {})
