@@ -78,6 +78,12 @@ def with_batch_norm(space):
     return extractor
 
 
+def with_padding(space):
+    extractor = NatureCNN(space)
+    extractor.cnn[0] = nn.Conv2d(4, 32, 8, 4, padding=1)
+    return extractor
+
+
 IMAGE = spaces.Box(0, 255, (4, 44, 44), np.uint8)
 
 
@@ -85,6 +91,8 @@ IMAGE = spaces.Box(0, 255, (4, 44, 44), np.uint8)
     ("policy", "space", "extractor"),
     [
         ("CnnPolicy", IMAGE, {}),
+        ("CnnPolicy", spaces.Box(0, 255, (1, 39, 46), np.uint8), {}),
+        ("CnnPolicy", IMAGE, {"features_extractor_class": with_padding}),
         ("CnnPolicy", IMAGE, {"share_features_extractor": False}),
         ("CnnPolicy", spaces.Box(0, 1, (4, 44, 44)), {"normalize_images": False}),
         ("CnnPolicy", IMAGE, {"features_extractor_class": Viewing}),
