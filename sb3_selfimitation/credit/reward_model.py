@@ -48,7 +48,7 @@ class RewardBasis(Stateful):
         n_offsets = len(self._images) * N_OFFSET_FEATURES
         self._multiplies_offsets = n_offsets * n_actions <= encoder.layout.max_products
         self._n_distances = n_states * (encoder.layout.geometry and n_states <= _MAX_COORDINATES)
-        sizes += [n_offsets, n_offsets * n_actions * self._multiplies_offsets, *[self._n_distances] * 3]
+        sizes += [n_offsets, n_offsets * n_actions * self._multiplies_offsets, *[self._n_distances] * 5]
         self.groups = np.repeat(np.arange(len(sizes)), sizes)
 
     @staticmethod
@@ -76,10 +76,11 @@ class RewardBasis(Stateful):
         return np.hstack([offset_features(image) for image in images])
 
     def _distances(self, steps: Steps) -> list[np.ndarray]:
-        """Progress toward the origin, and how near it a terminated episode ended, or whether exactly there."""
-        before, after = (np.abs(states.reshape(-1, len(self.mean))) / self.std for states in (steps.states, steps.next_states))
-        before, after, terminated = before.clip(0, _FARTHEST), after.clip(0, _FARTHEST), steps.terminated.reshape(-1, 1)
-        return [after - before, terminated * after, terminated * (after == 0)]
+        """Progress toward the origin, how near it a terminated episode ended, whether exactly there, and its last move."""
+        before, after = (states.reshape(-1, len(self.mean)) / self.std for states in (steps.states, steps.next_states))
+        before, after = before.clip(-_FARTHEST, _FARTHEST), after.clip(-_FARTHEST, _FARTHEST)
+        terminated, progress = steps.terminated.reshape(-1, 1), np.abs(after) - np.abs(before)
+        return [~terminated * progress, *(terminated * part for part in (np.abs(after), after == 0, progress, after - before))]
 
     def __call__(self, steps: Steps, recalled: np.ndarray | None = None) -> np.ndarray:
         """One more axis than the steps have."""
@@ -92,8 +93,10 @@ class RewardBasis(Stateful):
         actions = steps.actions.reshape(dones.size, -1)
         flags = np.stack([dones.ravel(), terminated.ravel(), np.ones(dones.size, bool)], axis=1)
         nonlinear = units(np.hstack([after, actions]), self.step_units)
-        progress = units(after, self.state_units) - units(before, self.state_units)
-        parts = [flags, after, after - before, actions, actions**2, after**2, nonlinear, progress]
+        # A crash throws the state about, and is seldom paid as progress is. So a terminating move has features of its own.
+        moved = np.where(terminated.reshape(-1, 1), before, after) if self._n_distances else after
+        progress = units(moved, self.state_units) - units(before, self.state_units)
+        parts = [flags, after, moved - before, actions, actions**2, after**2, nonlinear, progress]
         parts.append(units(np.hstack([before, actions]), self.choice_units))
         parts.append((before[:, : self._n_multiplied, None] * actions[:, None]).reshape(dones.size, -1))
         if self._n_buckets:
