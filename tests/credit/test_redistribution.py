@@ -46,6 +46,28 @@ def test_recovers_a_nonlinear_reward(wrapper, mode):
     assert len(model._agent.credit.by_segment.sums) <= MAX_ROWS
 
 
+class Crashing(Drift):
+    """Pays progress toward the origin. Its last step pays a fine instead, and throws the state about."""
+
+    def reset(self, **kwargs):
+        super().reset(**kwargs)
+        self.state = np.ones(3)
+        return np.ones(3, np.float32), {}
+
+    def step(self, action):
+        before = np.abs(self.state).sum()
+        state, _, _, crashed, _ = super().step(action)
+        reward = -5.0 if crashed else before - np.abs(state).sum()
+        thrown = state + crashed * self.np_random.normal(0, 3, 3).astype(np.float32)
+        return thrown, reward, crashed, False, {"dense": np.nan if crashed else reward}
+
+
+def test_a_crash_does_not_hide_the_progress_before_it():
+    _, rewards, dense = last_rewards(lambda: EpisodicReward(Crashing(length=50)), 6000)
+    before_crash = np.isfinite(dense)
+    assert np.corrcoef(rewards[before_crash], dense[before_crash])[0, 1] > 0.9
+
+
 class PayLate(gym.Wrapper):
     """Pays ``now(action)`` at once, and the rest of each reward ``lag`` steps later, every few steps, or at the end."""
 
