@@ -32,6 +32,7 @@ class Report(NamedTuple):
     next_states: np.ndarray
     returns: list[float]
     rewards: Rewards
+    informed: bool  # whether it has been paid anything but a running cost
     reach: float  # how far an explorer got from known ground, in steps
 
 
@@ -86,7 +87,8 @@ class Diversity(Stateful):
         exploring = self.exploring[crew[0]]
         reach = float(np.quantile(self.novelty.distances(next_states), 0.9)) if exploring else 0.0
         rewards = rewards_of(learner, rollout, exploring)
-        return Report(crew, states, actions, next_states, learner.latest_returns, rewards, reach)
+        informed = learner.signal.informed or not len(learner.signal.costs)
+        return Report(crew, states, actions, next_states, learner.latest_returns, rewards, informed, reach)
 
     def observe(self, crews: list[np.ndarray], learners: Sequence[Agent], rollouts: list[Rollout], exchange: Exchange) -> None:
         """Learn from this rank's rollouts and the others'. A crew is the agents whose steps one learner gets."""
@@ -101,7 +103,8 @@ class Diversity(Stateful):
         record_returns = self.scores.update(returns)
         new_ground = self.behaviours.update(states, next_states, len(rollouts[0].dones))
         if self._explore:
-            roles.record(returns, np.array([(len(each.returns) / len(each.crew), n_steps) for each in reports]), new_ground)
+            elapsed = np.array([(len(each.returns) / len(each.crew), n_steps) for each in reports])
+            roles.record(returns, elapsed, np.array([report.informed for report in reports]), new_ground)
             self._finds = judge([report.rewards for report in reports], record_returns, roles, self.behaviours)
             self.reach[:] = [report.reach for report in reports]
             visitors = np.unique(roles.captains)  # a team counts once

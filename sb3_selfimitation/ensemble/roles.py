@@ -10,7 +10,7 @@ from sb3_selfimitation.ensemble.scores import Scores
 from sb3_selfimitation.saving.state import Stateful
 
 # Times are pairs of episodes and steps, for each agent. Both must have passed.
-PATIENCE = 40, 10_000  # for which a new team is left alone
+PATIENCE = 40, 10_000  # for which a new team is left alone, and a poor one is given to recover
 REVIEW = 10, 2_500  # for which an explorer may lag, and between two changes in the number of explorers
 GRACE = 3  # times PATIENCE without pay, after which one explorer retires for each further PATIENCE
 FRONTIER = 0.7  # an explorer with this share of the longest reach, and at least one step, is at a frontier
@@ -54,6 +54,7 @@ class Roles(Stateful):
         "curves",
         "ages",
         "since_frontier",
+        "since_worthy",
         "since_restart",
         "since_pay",
         "since_sizing",
@@ -65,8 +66,9 @@ class Roles(Stateful):
         self.captains = np.arange(n_agents) * self.exploring  # an explorer is its own
         self.finds = np.zeros(n_agents, int)  # what each captain founded its team on
         self.curves: list[list[float]] = [[] for _ in range(n_agents)]
-        self.ages, self.since_frontier = np.zeros((2, n_agents, 2))
+        self.ages, self.since_frontier, self.since_worthy = np.zeros((3, n_agents, 2))
         self.since_restart, self.since_pay, self.since_sizing = np.zeros((3, 2))
+        self._informed = np.ones(n_agents, bool)
 
     @property
     def teams(self) -> dict[int, np.ndarray]:
@@ -92,14 +94,17 @@ class Roles(Stateful):
                 self.found_team(alike[0])
                 self.captains[alike] = alike[0]
 
-    def record(self, new_returns: list[list[float]], elapsed: np.ndarray, new_ground: bool) -> None:
+    def record(self, new_returns: list[list[float]], elapsed: np.ndarray, informed: np.ndarray, new_ground: bool) -> None:
         """Take a rollout.
 
         :param new_returns: Those that count for each agent
         :param elapsed: Each agent's share of the episodes, and its steps
+        :param informed: Whether each agent has been paid anything but a running cost
         :param new_ground: Whether anyone went further than before
         """
+        self._informed = informed
         self.ages += elapsed
+        self.since_worthy += elapsed
         self.since_frontier = (self.since_frontier + elapsed) * self.exploring[:, None]
         self.since_restart += elapsed.mean(0)
         self.since_sizing += elapsed.mean(0)
@@ -117,18 +122,20 @@ class Roles(Stateful):
 
     def _promise(self, captain: int, scores: Scores) -> float:
         """From 0, for a team that has stalled, to 1 for one that is new or improving fast."""
-        if scores.lowest == scores.highest:  # there is nothing to learn from yet
+        if scores.lowest == scores.highest or not self._informed[captain]:  # at most it can learn to stand still
             return 0.0
         if self._is_new(captain):
             return 1.0
-        return float(np.interp(scores.progress(self.curves[captain]), (STALLED, RISING), (0, 1)))
+        progress = scores.progress(self.curves[captain], best=self.ranked(scores)[1][0])
+        return float(np.interp(progress, (STALLED, RISING), (0, 1)))
 
     def _lasting(self, scores: Scores, behaviours: Behaviours) -> list[int]:
         """The captains of the teams that go on, best first."""
         captains, means = self.ranked(scores)
-        worthy = [
-            each for each, good in zip(captains, scores.are_good(means), strict=True) if good or self._promise(each, scores)
-        ]
+        for each, good in zip(captains, scores.are_good(means), strict=True):
+            self.since_worthy[each] *= not (good or self._promise(each, scores))
+        # Few agents make a noisy curve, and one dip must not cost a solution.
+        worthy = [each for each in captains if (self.since_worthy[each] < PATIENCE).any()]
         distinct = behaviours.distinct(worthy)
         return [each for each in worthy if each in distinct or (self._is_new(each) and self.finds[each] == Find.RECORD)]
 
@@ -139,6 +146,9 @@ class Roles(Stateful):
         room = {Find.WAY: n_trials == 0, Find.PLACE: n_trials < n_explorers}.get(finds[agent]) and n_explorers > self._n_scouts
         if not (room or finds[agent] == Find.RECORD):
             return []
+        if finds[agent] == Find.RECORD:  # it ends the trial of earlier records
+            beaten = self.finds == Find.RECORD
+            self.finds[beaten], self.ages[beaten] = Find.NOTHING, np.maximum(self.ages[beaten], PATIENCE)
         self.found_team(agent, finds[agent])
         return [agent]
 
@@ -148,7 +158,8 @@ class Roles(Stateful):
         # Spare agents go where most is to be gained: to the leader, or to a record that is being followed up.
         contenders = [captain for captain in captains if captain == captains[0] or self.finds[captain] == Find.RECORD]
         most = max(promise[captain] for captain in contenders)
-        if most or any(promise[captain] and not self._is_new(captain) for captain in captains):
+        improving = most or any(promise[captain] and not self._is_new(captain) for captain in captains)
+        if improving or not self._informed[captains].any():
             self.since_pay[:] = 0
         n_spare, n_retired = len(self.captains) - len(captains), max(0, int((self.since_pay / PATIENCE).min()) - GRACE)
         n_explorers = max(self._n_scouts, min(n_spare, round((1 - most) * self._most_explorers)) - n_retired)
@@ -167,11 +178,17 @@ class Roles(Stateful):
         :param reach: How far each explorer got from known ground
         """
         before, moves = set(self.teams), []
-        captains = self._lasting(scores, behaviours) + self._follow_up(finds, scores)
+        captains, founders = self._lasting(scores, behaviours), self._follow_up(finds, scores)
+        captains += founders
         if set(captains) != before or (self.since_sizing >= REVIEW).all():
             self.since_sizing[:] = 0
             moves = self._staff(self._sizes(captains, scores), reach, captains[0])
-        return moves + self._relocations(reach, captains[0], rng)
+        moves += self._relocations(reach, captains[0], rng)
+        if founders and finds.max() == Find.RECORD and self.exploring.any():
+            # The team may lose a find that was barely made. A copy of the finder goes on, and may make it again.
+            heir = int(np.where(self.exploring, reach, np.inf).argmin())
+            moves.append(Move(heir, founders[0], Start.EXPLORE))
+        return moves
 
     def _staff(self, sizes: dict[int, int], reach: np.ndarray, leader: int) -> list[Move]:
         """Bring the teams to these sizes, with the fewest moves. The explorers that reach least are called back first."""

@@ -48,10 +48,11 @@ class Scores(Stateful):
         gains = means - self.baseline
         return (gains >= GOOD_SHARE * gains.max()) & (gains > 0) | (np.arange(len(means)) == means.argmax())
 
-    def progress(self, curve: list[float]) -> float:
-        """The share of a team's gain that came in the later half of its life. It is 0 if luck explains that much.
+    def progress(self, curve: list[float], best: float) -> float:
+        """What a team gained in the later half of its life, as a share of the best gain. It is 0 if luck explains that much.
 
         :param curve: Its mean return in each rollout, or NaN where no episode ended
+        :param best: The mean return of the best team
         """
         _, second, third, last = (part[np.isfinite(part)] for part in np.array_split(np.array(curve), 4))
         if min(len(second), len(third), len(last)) < 2:
@@ -60,4 +61,4 @@ class Scores(Stateful):
         if rise <= luck:
             return 0.0
         # A curve that has plainly gone flat need not wait until its rise has left the later half.
-        return float(np.clip(2 * (late_rise + late_luck), 0, rise) / max(last.mean() - self.baseline, rise))
+        return float(np.clip(2 * (late_rise + late_luck), 0, rise) / max(best - self.baseline, rise))

@@ -55,7 +55,7 @@ def _diversity_from_1(old: State) -> State:
         "novelty": _without(old["novelty"], "rng"),
         "roles": _without(roles, "since_discovery", "lowest", "highest")
         | {"captains": np.arange(n_agents), "ages": roles["since_discovery"]}
-        | _fresh("finds", "curves", "since_pay", "since_sizing"),
+        | _fresh("finds", "curves", "since_worthy", "since_pay", "since_sizing"),
         "scores": {
             "recent": old["recent_returns"],
             "first": [lowest] * (lowest <= highest),

@@ -26,13 +26,13 @@ class World:
         self.scores.update([[0.0, -1.0, 1.0]] * 8)
         self.behaviours.strides[:], self.behaviours.farthest[:] = 0.02, PLACES[0]
 
-    def play(self, teams, n_rounds=1, finds=None, reach=None):
+    def play(self, teams, n_rounds=1, finds=None, reach=None, informed=True):
         for _ in range(n_rounds):
             earned = [teams.get(captain, (0, 0)) for captain in self.roles.captains]
             returns = [[float(value)] * REVIEW[0] for value, _ in earned]
             self.behaviours.samples[:] = PLACES[[place for _, place in earned], None]
             self.scores.update(returns)
-            self.roles.record(returns, np.tile(REVIEW, (8, 1)), False)
+            self.roles.record(returns, np.tile(REVIEW, (8, 1)), np.full(8, informed), False)
             found = np.array([(finds or {}).get(agent, Find.NOTHING) for agent in range(8)])
             far = np.arange(8.0) + 100 if reach is None else np.array(reach)
             self.moves = self.roles.reassign(found, far, self.scores, self.behaviours, np.random.default_rng(0))
@@ -53,15 +53,32 @@ def test_all_but_a_scout_learn_together_while_they_improve():
 
 def test_a_record_draws_all_spare_agents_and_replaces_a_poor_leader(stalled):
     assert stalled.play({0: (10, 0)}, finds={3: Find.RECORD}) == {0: 1, 3: 6}
-    assert {(move.source, move.start) for move in stalled.moves} == {(3, Start.JOIN)}
-    assert stalled.roles.exploring[7]  # it reached furthest
-    assert stalled.play({0: (10, 0), 3: (100, 1)}) == {3: 7}
+    assert {(move.source, move.start) for move in stalled.moves[:-1]} == {(3, Start.JOIN)}
+    assert stalled.moves[-1] == (7, 3, Start.EXPLORE)  # the scout goes on from where the finder was
+    assert stalled.play({0: (10, 0), 3: (100, 1)}, 4) == {3: 7}
+
+
+def test_a_newer_record_takes_the_spare_agents_from_an_older_one(stalled):
+    stalled.play({0: (10, 0)}, finds={3: Find.RECORD})
+    assert stalled.play({0: (10, 0), 3: (1, 1)}, finds={7: Find.RECORD}) == {0: 1, 3: 1, 7: 5}
+
+
+def test_learning_to_pay_less_of_a_running_cost_holds_back_no_explorers():
+    world = World()
+    assert all(world.play({0: (value, 0)}, informed=False) == {0: 2} for value in range(2, 40))
+
+
+def test_a_good_team_survives_a_dip(stalled):
+    stalled.play({0: (10, 0)}, finds={3: Find.PLACE})
+    stalled.play({0: (10, 0), 3: (9, 1)}, 12)
+    assert 3 in stalled.play({0: (10, 0), 3: (4, 1)}, 3)
+    assert 3 in stalled.play({0: (10, 0), 3: (9, 1)}, 8)
 
 
 @pytest.mark.parametrize(("earned", "kept"), [((9, 1), True), ((7, 1), False), ((9, 0), False)])
 def test_a_lesser_find_is_kept_if_it_is_good_and_different(stalled, earned, kept):
     assert 3 in stalled.play({0: (10, 0)}, finds={3: Find.PLACE})
-    assert (3 in stalled.play({0: (10, 0), 3: earned}, 9)) == kept
+    assert (3 in stalled.play({0: (10, 0), 3: earned}, 12)) == kept
 
 
 def test_explorers_that_find_nothing_join_the_teams(stalled):
@@ -79,8 +96,10 @@ def test_an_explorer_that_lags_copies_one_at_a_frontier(stalled):
 def test_noise_is_not_progress():
     scores, rng = Scores(1), np.random.default_rng(0)
     scores.update([[0.0]])
-    assert np.mean([scores.progress(rng.normal(size=80).tolist()) > 0 for _ in range(200)]) < 0.06
-    assert scores.progress((np.linspace(0, 10, 80) + rng.normal(size=80)).tolist()) > 0.4
+    assert np.mean([scores.progress(rng.normal(size=80).tolist(), best=0) > 0 for _ in range(200)]) < 0.06
+    rising = (np.linspace(0, 10, 80) + rng.normal(size=80)).tolist()
+    assert scores.progress(rising, best=10) > 0.4
+    assert scores.progress(rising, best=1000) < 0.01  # beside a team that is far ahead
 
 
 def test_crews_are_a_teams_members_on_one_rank():
