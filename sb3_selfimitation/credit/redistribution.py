@@ -16,6 +16,7 @@ from sb3_selfimitation.experience.steps import Ages, RewardSource, Steps
 
 _WARM_UP_STEPS = 500  # seen before the features' scale is fixed
 _PAID_SHARE = 0.2  # of masked rewards stays as paid, in case the agent has a say in the mask that we cannot see
+_WELL_PREDICTED = 0.8  # of the payouts' variance
 _REFIT_STEPS = 1000, 8000  # the least steps between fits, while rows are few and once they are many
 _FEATURES_AT_ONCE = 1 << 20  # to bound memory
 
@@ -91,12 +92,14 @@ class Redistribution(RewardSource):
         first_payout = self.by_segment.payouts.any() and not self.by_segment.weights.any()
         if self.rows_since_fit and (first_payout or (self.rows_since_fit > n_rows / 50 and self.steps_since_fit >= interval)):
             self.steps_since_fit = self.rows_since_fit = 0
+            # A mastered task pays the same again and again, which is no reason to drop a model that works.
+            proved = self.mode == Mode.SPREAD and self.by_segment.quality > _WELL_PREDICTED
             self.by_segment.fit(self.features)
             self.mode = int(self._kind_of_payouts())
             if self.mode == Mode.SPREAD:
                 self.by_start.fit()
                 self._look_at_early_steps()
-                self.mode = int(Mode.AS_PAID if self.keeps_flags else Mode.SPREAD)
+                self.mode = int(Mode.AS_PAID if self.keeps_flags and not proved else Mode.SPREAD)
 
     @property
     def keeps_flags(self) -> bool:
@@ -115,7 +118,7 @@ class Redistribution(RewardSource):
             self.decided_early = whole.quality > 0.5
         else:
             early.fit(self.features)
-            self.decided_early = self.prefers_early = early.quality > 0.8
+            self.decided_early = self.prefers_early = early.quality > _WELL_PREDICTED
 
     @property
     def _spreader(self) -> PayoutModel:

@@ -11,7 +11,7 @@ from stable_baselines3.common.envs import IdentityEnv
 from stable_baselines3.common.vec_env import VecNormalize
 from tasks import Counter, Drift, Watch, mean_return
 
-from benchmarks.suite.envs.diagnostic import KeyToDoor, Rain, Timed
+from benchmarks.suite.envs.diagnostic import Clock, KeyToDoor, Rain, Timed
 from sb3_selfimitation import SIPPO
 from sb3_selfimitation.credit import redistribution
 from sb3_selfimitation.credit.redistribution import Mode
@@ -119,6 +119,14 @@ def test_a_flag_that_the_model_cannot_predict_stays_where_it_was_paid():
 
     model, rewards, _ = last_rewards(Gamble, 8000)
     np.testing.assert_allclose(rewards, model.rollout_buffer.rewards.ravel(), atol=1e-5)
+
+
+def test_a_score_that_stops_varying_is_not_taken_for_a_flag():
+    model = SIPPO("MlpPolicy", make_vec_env(lambda: EpisodicReward(Clock()), 4), **FROZEN).learn(4000)
+    model.policy.action_net.bias.data[1] = 20
+    model.learn(12_000, reset_num_timesteps=False)
+    assert model._agent.credit.by_segment.pays_flags
+    assert model._agent.credit.mode == Mode.SPREAD
 
 
 class Coin(Timed):
