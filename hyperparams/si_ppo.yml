@@ -79,7 +79,8 @@ InvertedDoublePendulum-v5: &pendulum
   normalize_advantage: false
   gamma: 0.98
   learning_rate: lin_1e-3
-  policy_kwargs: dict(log_std_init=-1.5)
+  # Plain Adam's steps grow while nothing fails, and the next failure then throws the policy off.
+  policy_kwargs: dict(log_std_init=-1.5, optimizer_kwargs=dict(amsgrad=True, eps=1e-5))
 EpisodicInvertedDoublePendulum-v5: *pendulum
 NoisyInvertedDoublePendulum-v5: *pendulum
 
