@@ -1,7 +1,7 @@
 """SB3's NatureCNN, computed in the order and layout that suit a CPU."""
 
 from copy import copy
-from typing import Any
+from typing import Any, cast
 
 import torch as th
 from stable_baselines3.common.policies import ActorCriticPolicy
@@ -42,7 +42,7 @@ def _features(extractor: nn.Module, observations: Observations, space: Any, norm
         return extractor(preprocess_obs(observations, space, normalize))
     n_images = th.get_num_threads() * max(1, _VALUES_PER_THREAD // observations[0].numel())
     # Convolutions are slow on few channels, so the first layer reads each block of pixels as one pixel with many.
-    first, rest = extractor.cnn[0], extractor.cnn[1:]
+    first, rest = cast(nn.Conv2d, extractor.cnn[0]), extractor.cnn[1:]
     weight = F.pixel_unshuffle(first.weight, _BLOCK) / (255 if normalize and is_image_space(space) else 1)
     maps = th.cat([rest(F.conv2d(_blocks(images), weight, first.bias)) for images in observations.split(n_images)])
     return extractor.linear(maps.to_mkldnn()).to_dense()  # torch's BLAS leaves some CPUs' widest instructions unused
