@@ -90,7 +90,7 @@ def mujoco(task: str, method: str, seed: int) -> Row:
     sparse = task.startswith("Sparse")
     noise = {"log_std_init": -1 if "Cheetah" in task else -0.5 if "Walker" in task else 0}
     env = VecNormalize(make_mujoco_vec_env(task, 16, seed, n_threads=1))
-    steps = 1_000_000 if sparse else 500_000
+    steps = (1_500_000 if "Hopper" in task else 1_000_000) if sparse else 500_000
     model = make(method, env, seed, 64 if sparse else 32, policy_kwargs=noise, **SPARSE if sparse else MUJOCO).learn(steps)
     test = VecNormalize(make_mujoco_vec_env(task, N_EPISODES, seed + 10_000, n_threads=1), training=False)
     test.obs_rms = env.obs_rms
