@@ -38,10 +38,12 @@ BUDGETS = {
     "InvertedDoublePendulum": 5e5,
     "Humanoid": 2.5e6,
     "HumanoidStandup": 2.5e6,
+    "HalfCheetah": 1e6,
+    "Ant": 2.5e6,
 }
 # The scores of Gangwani, Liu and Peng (2019).
 POSTER = {"Hopper": 2618, "Walker2d": 2996, "Swimmer": 173, "InvertedDoublePendulum": 8668}
-LIGHT, HEAVY = list(BUDGETS)[:4], list(BUDGETS)[4:]
+LIGHT, HEAVY, UNPUBLISHED = list(BUDGETS)[:4], list(BUDGETS)[4:6], list(BUDGETS)[6:]
 # SIPPO with both parts off makes PPO's update, as the tests show, in a fraction of the time.
 PPO = ("imitation_coef:0", "redistribute:False")
 FAIR = (
@@ -60,7 +62,7 @@ PAPER = zoo("si_ppo", conf="si_ppo_paper.yml")
 TABLES = {
     "episodic": [
         *grid(named("Episodic", LIGHT), {"SIPPO": zoo("si_ppo")}, 6),
-        *grid(named("Episodic", HEAVY), {"SIPPO": zoo("si_ppo")}, 3),
+        *grid(named("Episodic", HEAVY + UNPUBLISHED), {"SIPPO": zoo("si_ppo")}, 3),
         *grid(named("Episodic", LIGHT), {"fair PPO": FAIR_PPO}, 2),
         *grid(named("Episodic", HEAVY), {"fair PPO": FAIR_PPO}, 1),
         *grid(
