@@ -27,7 +27,7 @@ class Probe(TD3):
     """Plays at random, and keeps the last batch in place of learning from it."""
 
     def __init__(self, env, policy="MlpPolicy", **kwargs):
-        super().__init__(policy, env, learning_starts=0, **SMALL | {"batch_size": 256} | kwargs)
+        super().__init__(policy, env, learning_starts=0, **SMALL | {"batch_size": 256, "device": "cpu"} | kwargs)
 
     def _sample_action(self, learning_starts, action_noise=None, n_envs=1):
         return super()._sample_action(np.inf, action_noise, n_envs)
