@@ -123,7 +123,7 @@ def run(name: str, seed: int, options: argparse.Namespace) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="+", choices=TASKS)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[100, 101, 102])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[103, 104, 105])
     parser.add_argument("--rollouts", type=int, nargs="+", default=[2, 10, 25, 50], help="after which the policy is scored")
     parser.add_argument("--episodes", type=int, default=20, help="for each score")
     parser.add_argument("--normalize", action="store_true", help="train under VecNormalize")

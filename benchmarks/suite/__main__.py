@@ -107,9 +107,8 @@ def main(command: list[str] | None = None) -> None:
     if runs and not options.report_only:
         failed = complete(runs, folder, scratch_commit() if options.results else current_commit(), options.jobs)
     rows = records.read(folder, options.baselines)
-    rows = rows[(rows["side"] != "ours") | (rows["arguments"] == spell(arguments))]
-    print(report.as_text(options.tasks, rows))
-    if not options.results and not arguments:
+    print(report.as_text(options.tasks, report.with_arguments(rows, spell(arguments))))
+    if not options.results:
         report.write_docs(TIERS, rows, ROOT / "docs")
     if failed:
         sys.exit(f"Failed: {', '.join(failed)}")

@@ -14,6 +14,7 @@ from benchmarks.suite.task import Task
 SHOWN = ("ours", "stock", "set-up", "dense")
 # bsuite counts a setting as solved if the mean regret of an episode is below this.
 REGRET_LIMIT = 0.5
+WITHOUT_IMITATION = "imitation_coef=0"
 COLORS = {"stock": "tab:gray", "ours": "tab:blue"}
 
 
@@ -48,6 +49,22 @@ def table(outcomes: Sequence[Outcome]) -> list[list[str]]:
         cells = [cell(outcome, side) for side in SHOWN]
         rows.append([outcome.task.name, f"{outcome.task.steps // 1000:,}K", *scale, *cells, seeds, notes(outcome)])
     return rows
+
+
+def with_arguments(rows: pd.DataFrame, arguments: str) -> pd.DataFrame:
+    """The baselines, and those of our runs that had these arguments."""
+    return rows[(rows["side"] != "ours") | (rows["arguments"] == arguments)]
+
+
+def imitation_table(rows: pd.DataFrame) -> str:
+    """Median steps to 90% with imitation and without, on the seeds that both have run."""
+    ours = rows[(rows["side"] == "ours") & rows["steps_to_90"].notna()]
+    default, ablated = (ours[ours["arguments"] == arguments] for arguments in ("", WITHOUT_IMITATION))
+    pairs = default.merge(ablated, on=["task", "seed", "steps"]).sort_values("task").groupby("task")
+    cells = [["Task", "Seeds", "With imitation", "Without"]]
+    for name, runs in pairs:
+        cells.append([name, str(len(runs)), *(figure(runs[f"steps_to_90_{side}"].median()) for side in "xy")])
+    return markdown(cells)
 
 
 def summary(outcomes: Sequence[Outcome]) -> list[str]:
@@ -107,6 +124,7 @@ def draw(groups: Mapping[str, Sequence[Outcome]], path: Path) -> None:
 
 
 def write_docs(tiers: Mapping[str, Sequence[Task]], rows: pd.DataFrame, docs: Path) -> None:
+    imitation, rows = imitation_table(rows), with_arguments(rows, "")
     groups = {
         "tuning": outcomes_of(tiers["quick"], rows, held_back=False),
         "held-back": outcomes_of(tiers["quick"], rows, held_back=True),
@@ -125,4 +143,4 @@ def write_docs(tiers: Mapping[str, Sequence[Task]], rows: pd.DataFrame, docs: Pa
     if compared:
         draw(compared, docs / "images" / "suite.png")
         tables["picture"] = "![Each task's score, ours against stock](images/suite.png)"
-    fill_tables(docs / "suite.md", tables)
+    fill_tables(docs / "suite.md", tables | {"imitation": imitation})

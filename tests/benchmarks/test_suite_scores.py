@@ -83,3 +83,9 @@ def test_the_docs_get_the_tables_and_the_picture(small_suite, tmp_path):
     tuning, held_back = page.read_text().split("After")
     assert "| won |" in tuning and "stale" not in tuning and "| kept |" in held_back
     assert (tmp_path / "images" / "suite.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_imitation_is_compared_on_shared_seeds_and_an_unsolved_run_counts():
+    default = rows("a", ours=[1, 1, 1, 1]).assign(steps_to_90=[100, 200, 300, 9000])
+    ablated = rows("a", ours=[1, 1, 0]).assign(steps_to_90=[400, 500, np.inf], arguments=report.WITHOUT_IMITATION)
+    assert report.imitation_table(pd.concat([default, ablated])).splitlines()[2:] == ["| a | 3 | 200 | 500 |"]
