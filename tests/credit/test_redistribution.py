@@ -68,6 +68,26 @@ def test_a_crash_does_not_hide_the_progress_before_it():
     assert np.corrcoef(rewards[before_crash], dense[before_crash])[0, 1] > 0.9
 
 
+class Queues(Drift):
+    """Actions add work to three queues. The task terminates, and is charged for the length of the first."""
+
+    def reset(self, **kwargs):
+        super().reset(**kwargs)
+        self.state = np.zeros(3)
+        return np.zeros(3, np.float32), {}
+
+    def step(self, action):
+        before, self.t = self.state[0], self.t + 1
+        self.state = self.state + np.append(1 + action, 0.5) * self.np_random.random(3)
+        reward = before - self.state[0]
+        return self.state.astype(np.float32), reward, self.t == self.length, False, {"dense": reward}
+
+
+def test_a_charge_for_the_last_state_goes_to_the_steps_that_built_it():
+    _, rewards, dense = last_rewards(lambda: EpisodicReward(Queues()), 6000)
+    assert np.corrcoef(rewards, dense)[0, 1] > 0.8
+
+
 class PayLate(gym.Wrapper):
     """Pays ``now(action)`` at once, and the rest of each reward ``lag`` steps later, every few steps, or at the end."""
 
