@@ -29,20 +29,20 @@ def _register(module_name: str) -> None:
 
 
 class _Loader:
-    def __init__(self, loader: "Any"):
+    def __init__(self, loader: Any):
         self._loader = loader
 
-    def __getattr__(self, name: str) -> "Any":
+    def __getattr__(self, name: str) -> Any:
         return getattr(self._loader, name)
 
-    def exec_module(self, module: "Any") -> None:
+    def exec_module(self, module: Any) -> None:
         module.__loader__ = module.__spec__.loader = self._loader
         self._loader.exec_module(module)
         _register(module.__name__)
 
 
 class _Finder:
-    def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         if name not in _REGISTRATIONS:
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:

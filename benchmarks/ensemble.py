@@ -28,7 +28,7 @@ N_AGENTS, N_EPISODES = 8, 20
 METHODS = {"default": {}, "no-kernel": {"repulsion_coef": 0}, "independent": {"kernel": "independent"}, "single": {}}
 MUJOCO = {"n_steps": 128, "n_epochs": 5, "learning_rate": "lin_6e-4"}  # those of SIPPO in the Zoo
 SPARSE = {"n_steps": 128, "n_epochs": 5, "learning_rate": 7e-4}
-Row = dict[str, Any]
+type Row = dict[str, Any]
 
 
 def make(method: str, env: VecEnv, seed: int, batch_size: int = 64, **settings: Any) -> Any:

@@ -169,11 +169,11 @@ class Agent(Stateful):
         for part in policy.action_net.parameters():
             part.data *= 0.01 if part.requires_grad else 1
 
-    def _copy_policy(self, other: "Agent") -> None:
+    def _copy_policy(self, other: Agent) -> None:
         self.policy.load_state_dict(other.policy.state_dict())
         self.policy.optimizer.load_state_dict(deepcopy(other.policy.optimizer.state_dict()))
 
-    def become(self, other: "Agent") -> None:
+    def become(self, other: Agent) -> None:
         """Take over all that another agent has learned, but draw other random numbers."""
         seed = int(self.rng.integers(2**32))
         self._copy_policy(other)
@@ -181,7 +181,7 @@ class Agent(Stateful):
         self.reseed(seed)
         self.interrupt()
 
-    def copy_from(self, other: "Agent") -> None:
+    def copy_from(self, other: Agent) -> None:
         """Go on exploring from where another agent is."""
         policy: Any = self.policy
         self._copy_policy(other)

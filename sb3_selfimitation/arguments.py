@@ -25,7 +25,7 @@ class Rule:
     def __call__(self, name: str, value: Any) -> Any:
         try:
             return self.read(from_text(value))
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             raise ArgumentError(f"`{name}` must be {self.allowed}, not {value!r}") from None
 
 

@@ -254,7 +254,7 @@ class SelfImitationCallback(MixingCallback):
             append_state(file, "SelfImitationCallback", state)
 
     @classmethod
-    def load(cls, path: Location, **kwargs: Any) -> "SelfImitationCallback":
+    def load(cls, path: Location, **kwargs: Any) -> SelfImitationCallback:
         """Restore a saved callback. Load only files that you trust: they can run code.
 
         :param kwargs: Arguments to change

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 _LATEST_EPISODES = 16
 
 
-def _untested_share(agent: "Agent", weights: np.ndarray) -> float:
+def _untested_share(agent: Agent, weights: np.ndarray) -> float:
     """How much of what would be imitated got its best reward where few episodes have been.
 
     A reward that did not come the many other times that the agent was in the same place is luck.
@@ -30,7 +30,7 @@ def _untested_share(agent: "Agent", weights: np.ndarray) -> float:
     return float(weights @ rare)
 
 
-def gather(agent: "Agent", imitation_coef: float) -> Evidence:
+def gather(agent: Agent, imitation_coef: float) -> Evidence:
     best, env, weights = agent.best, agent.adapter.env, agent.best.weights()
     run = Evidence(
         imitation_coef,

@@ -1,7 +1,7 @@
 """SIPPO for envs in which only some actions are legal."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch as th
@@ -18,8 +18,6 @@ from sb3_selfimitation.agent import DEFAULT_IMITATION_COEF
 from sb3_selfimitation.arguments import ArgumentError
 from sb3_selfimitation.functional.masks import MaskLayout
 from sb3_selfimitation.sippo import SIPPO
-
-SelfMaskableSIPPO = TypeVar("SelfMaskableSIPPO", bound="MaskableSIPPO")
 
 
 class _MaskedPPO(PPO):
@@ -101,7 +99,7 @@ class MaskableSIPPO(SIPPO, _MaskedPPO):
         return lambda: self._mask_layout.checked(get_action_masks(env), "env", env.num_envs)
 
     def learn(  # type: ignore[override]
-        self: SelfMaskableSIPPO,
+        self,
         total_timesteps: int,
         callback: MaybeCallback = None,
         log_interval: int = 1,
@@ -109,7 +107,7 @@ class MaskableSIPPO(SIPPO, _MaskedPPO):
         reset_num_timesteps: bool = True,
         use_masking: bool = True,
         progress_bar: bool = False,
-    ) -> SelfMaskableSIPPO:
+    ) -> Self:
         self._use_masking = use_masking
         return super().learn(total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar)
 

@@ -159,4 +159,4 @@ def paper_plan(run: Evidence) -> Plan:
     return Plan(weights={name: weight for name, weight in weights.items() if weight})
 
 
-Planner = Callable[[Evidence], Plan]
+type Planner = Callable[[Evidence], Plan]

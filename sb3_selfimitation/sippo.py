@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch as th
@@ -41,8 +41,6 @@ from sb3_selfimitation.imitation.reading import copied, fitted
 from sb3_selfimitation.saving.algorithm import SafeSaving
 from sb3_selfimitation.saving.files import Location, atomic_write
 
-SelfSIPPO = TypeVar("SelfSIPPO", bound="SIPPO")
-
 _SCALE_SAMPLE = 4096  # about the most steps from which the scale of the inputs is taken
 PPO_RULES = {
     "learning_rate": arguments.schedule(arguments.number(0)),
@@ -64,7 +62,7 @@ PPO_RULES = {
 
 
 class _OwnCallback(MixingCallback):
-    model: "SIPPO"
+    model: SIPPO
 
     def _agents(self) -> list[Agent]:
         return [member._agent for member in self.model._local_agents()]
@@ -166,7 +164,7 @@ class SIPPO(SafeSaving, PPO):
         if seed is not None and hasattr(self, "_agent"):
             self._agent.reseed(seed)
 
-    def _local_agents(self) -> Sequence["SIPPO"]:
+    def _local_agents(self) -> Sequence[SIPPO]:
         """The agents that this process trains."""
         return [self]
 
@@ -174,7 +172,7 @@ class SIPPO(SafeSaving, PPO):
         """Multiply-adds in one pass of a minibatch through one agent's networks."""
         return min(self.batch_size, self.n_steps * self.n_envs) * sum(weights.numel() for weights in self.policy.parameters())
 
-    def _networks(self, agents: Sequence["SIPPO"] | None = None) -> StackedNetworks | GeneralNetworks:
+    def _networks(self, agents: Sequence[SIPPO] | None = None) -> StackedNetworks | GeneralNetworks:
         policies = [agent.policy for agent in agents or self._local_agents()]
         host_is_faster = self.device.type == "cpu" or self._work() <= HEAVY_WORK
         return StackedNetworks(policies) if host_is_faster and can_stack(*policies) else GeneralNetworks(policies)
@@ -188,14 +186,14 @@ class SIPPO(SafeSaving, PPO):
         return callbacks
 
     def learn(
-        self: SelfSIPPO,
+        self,
         total_timesteps: int,
         callback: MaybeCallback = None,
         log_interval: int = 1,
         tb_log_name: str = "SIPPO",
         reset_num_timesteps: bool = True,
         progress_bar: bool = False,
-    ) -> SelfSIPPO:
+    ) -> Self:
         return super().learn(total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar)
 
     def _mask_reader(self, env: VecEnv) -> Callable[[], np.ndarray] | None:
@@ -248,7 +246,7 @@ class SIPPO(SafeSaving, PPO):
         """Indices of local agents, for each stacked update. The first in a row learns from the steps of the whole row."""
         return [np.zeros((1, 1), int)]
 
-    def _permutation(self, agents: Sequence["SIPPO"]) -> Callable[[int], np.ndarray]:
+    def _permutation(self, agents: Sequence[SIPPO]) -> Callable[[int], np.ndarray]:
         if agents == [self] and is_plain_ppo(vars(self)):
             return np.random.permutation  # plain PPO draws its minibatches as PPO does
         return shuffler([agent._agent.minibatch_rng for agent in agents])

@@ -45,7 +45,7 @@ def assignment(text: str) -> tuple[str, Any]:
     name, value = text.split("=", 1)
     try:
         return name, ast.literal_eval(value)
-    except (ValueError, SyntaxError):
+    except ValueError, SyntaxError:
         return name, value
 
 

@@ -97,7 +97,11 @@ def as_text(tasks: Sequence[Task], rows: pd.DataFrame) -> str:
         if outcomes := outcomes_of(tasks, rows, held_back):
             cells = table(outcomes)
             widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-            lines += ["", f"{title}: score (return)", *("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)]
+            lines += [
+                "",
+                f"{title}: score (return)",
+                *("  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in cells),
+            ]
             lines += summary(outcomes)
     return "\n".join(lines) or "No results yet."
 

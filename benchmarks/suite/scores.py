@@ -20,7 +20,7 @@ class Outcome:
     runs: dict[str, pd.DataFrame]
 
     @classmethod
-    def of(cls, task: Task, rows: pd.DataFrame) -> "Outcome":
+    def of(cls, task: Task, rows: pd.DataFrame) -> Outcome:
         runs = {
             side: rows[(rows["side"] == side) & (rows["task"] == form.name) & (rows["steps"] == form.steps)]
             for side in SIDES

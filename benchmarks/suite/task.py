@@ -13,7 +13,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_selfimitation.envs import EpisodicReward
 
-MakeEnvs = Callable[[int, int], VecEnv]
+type MakeEnvs = Callable[[int, int], VecEnv]
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Preset:
     policy: str = "MlpPolicy"
     by_callback: bool = False  # whether our side is the callback even though we have a drop-in algorithm
 
-    def but(self, **settings: Any) -> "Preset":
+    def but(self, **settings: Any) -> Preset:
         return replace(self, settings=self.settings | settings)
 
 
@@ -63,7 +63,7 @@ class Task:
     best: float | None = None
     window: int = 100
     late: bool = False
-    dense: "Task | None" = None
+    dense: Task | None = None
     success: float | None = None
     stop_when_solved: bool = False
     regret_episodes: int = 0

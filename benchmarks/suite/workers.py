@@ -4,12 +4,10 @@ import multiprocessing
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from multiprocessing.connection import Connection, wait
-from typing import Any, TypeVar
-
-Job = TypeVar("Job")
+from typing import Any
 
 
-def in_forks(work: Callable[[Job], Any], jobs: Iterable[Job], n_at_once: int) -> Iterator[tuple[Job, Any]]:
+def in_forks[Job](work: Callable[[Job], Any], jobs: Iterable[Job], n_at_once: int) -> Iterator[tuple[Job, Any]]:
     """Each job with its result, as it ends. A job that raises prints its traceback; it and one that crashes give None."""
     context, waiting = multiprocessing.get_context("fork"), deque(jobs)
     running: dict[Connection, tuple[Job, Any]] = {}

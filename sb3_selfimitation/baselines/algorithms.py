@@ -1,7 +1,7 @@
 """CEM and ES behind SB3's API. They use ARS's policies and logs, but each env plays a different candidate."""
 
 from abc import abstractmethod
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from gymnasium import spaces
@@ -17,8 +17,6 @@ from sb3_selfimitation.callbacks import current_value
 from sb3_selfimitation.engine.threads import blas_threads
 from sb3_selfimitation.saving.algorithm import SafeSaving
 from sb3_selfimitation.seeding import Purpose, generator
-
-SelfSearch = TypeVar("SelfSearch", bound="ParameterSearch")
 
 
 class ParameterSearch(SafeSaving):
@@ -99,14 +97,14 @@ class ParameterSearch(SafeSaving):
             self._update_info_buffer([info for info, counts in zip(infos, scored, strict=True) if counts], dones[scored])
 
     def learn(
-        self: SelfSearch,
+        self,
         total_timesteps: int,
         callback: MaybeCallback = None,
         log_interval: int = 1,
         tb_log_name: str | None = None,
         reset_num_timesteps: bool = True,
         progress_bar: bool = False,
-    ) -> SelfSearch:
+    ) -> Self:
         name = tb_log_name or type(self).__name__
         total_timesteps, callback = self._setup_learn(total_timesteps, callback, reset_num_timesteps, name, progress_bar)
         callback.on_training_start(locals(), globals())

@@ -72,7 +72,7 @@ class Redistribution(RewardSource):
 
     def _is_settled(self) -> bool:
         """Whether rewards plainly belong to their steps, so that fits only serve to notice a change."""
-        return self.mode == Mode.AS_PAID and self.by_segment.sums[:, CONSTANT].sum() < 1.5 * len(self.by_segment.sums)
+        return self.mode == Mode.AS_PAID and bool(self.by_segment.sums[:, CONSTANT].sum() < 1.5 * len(self.by_segment.sums))
 
     def _kind_of_payouts(self) -> Mode:
         paid, mid_episode = self.by_segment.payouts != 0, self.by_segment.sums[:, 0] == 0

@@ -28,7 +28,7 @@ class Batch:
     masks: np.ndarray | None = None
 
     @classmethod
-    def from_buffer(cls, buffer: RolloutBuffer, n_agents: int) -> "Batch":
+    def from_buffer(cls, buffer: RolloutBuffer, n_agents: int) -> Batch:
         """A view of the buffer, with each agent's rows in the order in which SB3 flattens it."""
         rows: np.ndarray = np.arange(buffer.buffer_size * buffer.n_envs)
         observations = buffer.observations

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Collection, Iterable, Sequence
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch as th
@@ -40,8 +40,6 @@ from sb3_selfimitation.functional.svgd import js_kernel, rbf_kernel
 from sb3_selfimitation.saving.files import Location
 from sb3_selfimitation.saving.state import FRESH
 from sb3_selfimitation.sippo import SIPPO
-
-SelfEnsemble = TypeVar("SelfEnsemble", bound="SVGDEnsemble")
 
 RULES = {
     "n_agents": arguments.integer(1),
@@ -280,14 +278,14 @@ class SVGDEnsemble(SIPPO):
                 self._local_agents()[env * self._n_local // len(dones)]._update_info_buffer([infos[env]], dones[env, None])
 
     def learn(
-        self: SelfEnsemble,
+        self,
         total_timesteps: int,
         callback: MaybeCallback = None,
         log_interval: int = 1,
         tb_log_name: str = "SVGDEnsemble",
         reset_num_timesteps: bool = True,
         progress_bar: bool = False,
-    ) -> SelfEnsemble:
+    ) -> Self:
         super().learn(total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar)
         self._mirror(self._crews.by_learner, whole=True)
         return self

@@ -35,7 +35,7 @@ class Task(ABC):
     fields: tuple[str, ...] = ()  # what the batch has to copy out after each call
     needs_contact_forces = False
 
-    def __init__(self, sims: "Simulations", show_position: bool):
+    def __init__(self, sims: Simulations, show_position: bool):
         self.sims, self.qpos, self.qvel, self.ctrl = sims, sims.qpos, sims.qvel, sims.ctrl
         self.pose = self.qpos[:, 0 if show_position else self.n_ground_coordinates :]
         self.contact_forces = sims.contact_forces

@@ -8,7 +8,7 @@ from gymnasium.utils import RecordConstructorArgs
 
 from sb3_selfimitation.arguments import integer, number
 
-Step = tuple[Any, float, bool, bool, dict[str, Any]]
+type Step = tuple[Any, float, bool, bool, dict[str, Any]]
 
 
 class EpisodicReward(gym.Wrapper, RecordConstructorArgs):

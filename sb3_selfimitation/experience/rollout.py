@@ -74,7 +74,7 @@ class Rollout:
         actions = self.encoder.actions(self.actions)
         return Steps(states, actions, next_states, self.rewards, self.starts, self.dones, self.terminated)
 
-    def _window(self, steps: slice, envs: slice | np.ndarray) -> "Rollout":
+    def _window(self, steps: slice, envs: slice | np.ndarray) -> Rollout:
         column = {env: index for index, env in enumerate(np.arange(self.dones.shape[1])[envs].tolist())}
         last = self.last_observations if steps.stop == len(self.dones) else take(self.observations, steps.stop)
         return replace(
@@ -90,11 +90,11 @@ class Rollout:
             **{name: take(getattr(self, name), (steps, envs)) for name in _BY_STEP},
         )
 
-    def columns(self, envs: slice | np.ndarray) -> "Rollout":
+    def columns(self, envs: slice | np.ndarray) -> Rollout:
         """The part that one agent played."""
         return self._window(slice(0, len(self.dones)), envs)
 
-    def parts(self) -> Iterator["Rollout"]:
+    def parts(self) -> Iterator[Rollout]:
         """Consecutive rollouts whose features are small enough to hold. A gap can only come before a part's first step."""
         n_steps, n_envs = self.dones.shape
         at_once = max(1, FEATURES_AT_ONCE // (n_envs * self.encoder.n_state_features))

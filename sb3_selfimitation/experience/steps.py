@@ -27,7 +27,7 @@ class Steps(NamedTuple):
     dones: np.ndarray
     terminated: np.ndarray
 
-    def take(self, index: Any) -> "Steps":
+    def take(self, index: Any) -> Steps:
         return Steps(*(array[index] for array in self))
 
 

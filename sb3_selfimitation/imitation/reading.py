@@ -14,7 +14,7 @@ from sb3_selfimitation.functional.masks import MaskLayout
 from sb3_selfimitation.functional.observations import Observations
 
 # The arrays `observations` and `actions`, and maybe `action_masks`. With `rewards` come the totals of an `Episode`.
-Demonstration = dict[str, Any]
+type Demonstration = dict[str, Any]
 
 MAX_BYTES = 2 << 30  # for all demonstrations of one model
 _LEAST_BYTES = 16 << 10  # what an episode counts for, however short, so that an endless iterator soon meets the limit

@@ -3,7 +3,7 @@
 import difflib
 import inspect
 from collections.abc import Iterable
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Self
 
 import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm
@@ -11,8 +11,6 @@ from stable_baselines3.common.type_aliases import GymEnv
 
 from sb3_selfimitation.arguments import ArgumentError
 from sb3_selfimitation.saving.files import Location, append_state, atomic_write, locate, read_state
-
-Model = TypeVar("Model", bound="SafeSaving")
 
 
 class SafeSaving(BaseAlgorithm):
@@ -48,7 +46,7 @@ class SafeSaving(BaseAlgorithm):
 
     @classmethod
     def load(
-        cls: type[Model],
+        cls,
         path: Location,
         env: GymEnv | None = None,
         device: th.device | str = "auto",
@@ -56,7 +54,7 @@ class SafeSaving(BaseAlgorithm):
         print_system_info: bool = False,
         force_reset: bool = True,
         **kwargs: Any,
-    ) -> Model:
+    ) -> Self:
         """Load a saved model, as in SB3. Load only files that you trust: they can run code.
 
         :param kwargs: Arguments to change

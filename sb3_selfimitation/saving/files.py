@@ -21,7 +21,7 @@ from sb3_selfimitation.saving.migrations import MIGRATIONS
 FORMAT_VERSION = 2
 _VERSION_MEMBER, _STATE_MEMBER = "self_imitation_format", "self_imitation.pkl"
 
-Location = str | os.PathLike | io.BufferedIOBase
+type Location = str | os.PathLike | io.BufferedIOBase
 
 
 @contextmanager

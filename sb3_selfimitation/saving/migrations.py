@@ -8,7 +8,7 @@ import numpy as np
 
 from sb3_selfimitation.saving.state import FRESH
 
-State = dict[str, Any]
+type State = dict[str, Any]
 
 
 def _without(state: State, *names: str) -> State:

@@ -19,7 +19,7 @@ from stable_baselines3.common.preprocessing import is_image_space
 from sb3_selfimitation import SVGDEnsemble, arguments
 from sb3_selfimitation.zoo import ALGORITHMS
 
-Entry = dict[str, Any]
+type Entry = dict[str, Any]
 
 _SHIPPED, _ZOO = (Path(str(files(package))) for package in ("sb3_selfimitation.hyperparams", "rl_zoo3"))
 _ZOO_SETTINGS = (_ZOO if (_ZOO / "hyperparams").is_dir() else _ZOO.parent) / "hyperparams"  # a clone has them one level up
