@@ -259,7 +259,7 @@ class SelfImitationCallback(MixingCallback):
 
         :param kwargs: Arguments to change
         """
-        state = read_state(path, "SelfImitationCallback")
+        state = read_state(path, "SelfImitationCallback", kwargs)
         if state is None:
             raise ValueError(f"{path} was not saved by SelfImitationCallback")
         callback = cls(**state["arguments"] | kwargs)

@@ -3,6 +3,7 @@ import io
 import json
 import os
 import pickle
+import platform
 import signal
 import zipfile
 from functools import partial
@@ -11,6 +12,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch as th
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 from tasks import FAST, Drift, Watch, weights
@@ -93,6 +95,52 @@ def test_a_callback_of_each_format_loads_whole_and_trains(version):
     callback.init_callback(model)
     assert_holds_all_of(callback.agent.state_dict(), path)
     assert np.isfinite(weights(model.learn(64, callback))).all()
+
+
+def test_a_model_with_functions_of_another_python_asks_for_them_and_then_loads_whole():
+    path = FIXTURES / "SIPPO_python_311.zip"  # format 1, with two schedules and an activation from the main script
+    with pytest.raises(ValueError, match=r"another version of Python.*imitation_coef=.*learning_rate=.*policy_kwargs="):
+        SIPPO.load(path)
+    model = SIPPO.load(
+        path,
+        make_vec_env("Pendulum-v1"),
+        custom_objects={"imitation_coef": lambda progress: progress / 2},
+        learning_rate=lambda progress: 1e-3 * progress,
+        policy_kwargs={"net_arch": [8], "activation_fn": th.nn.Tanh},
+    )
+    assert (model.lr_schedule(0.5), model.imitation_coef(0.5)) == (5e-4, 0.25)
+    with zipfile.ZipFile(path) as archive:
+        saved = th.load(io.BytesIO(archive.read("policy.pth")))
+    th.testing.assert_close(model.policy.state_dict(), saved, check_device=False)
+    assert_holds_all_of(model._extra_state(), path)
+    assert np.isfinite(weights(model.learn(64, reset_num_timesteps=False))).all()
+
+
+def test_a_callback_with_a_schedule_of_another_python_asks_for_it_and_keeps_its_episodes():
+    path = FIXTURES / "SelfImitationCallback_python_311.zip"  # format 1
+    with pytest.raises(ValueError, match=r"another version of Python.*imitation_coef="):
+        SelfImitationCallback.load(path)
+    callback = SelfImitationCallback.load(path, imitation_coef=0.5)
+    assert len(callback.best_episodes) == 1
+    assert np.isfinite(weights(PPO("MlpPolicy", "Pendulum-v1", **FAST).learn(64, callback))).all()
+
+
+def test_a_callback_says_which_python_wrote_it_and_is_known_by_its_bytecode_where_it_does_not():
+    first = 0.5
+    SelfImitationCallback(imitation_coef=lambda progress: first * progress).save("callback")
+    with (
+        zipfile.ZipFile("callback.zip") as source,
+        zipfile.ZipFile("silent.zip", "w") as silent,
+        zipfile.ZipFile("other.zip", "w") as other,
+    ):
+        assert platform.python_version() in source.read("system_info.txt").decode()
+        other.writestr("system_info.txt", "- Python: 3.99.0")
+        for name in set(source.namelist()) - {"system_info.txt"}:
+            silent.writestr(name, source.read(name))
+            other.writestr(name, source.read(name))
+    assert SelfImitationCallback.load("silent").imitation_coef(0.5) == 0.25
+    with pytest.raises(ValueError, match="another version of Python"):
+        SelfImitationCallback.load("other")
 
 
 def test_state_of_the_wrong_shape_is_refused_and_changes_nothing(model):

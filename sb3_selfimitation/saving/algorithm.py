@@ -2,6 +2,7 @@
 
 import difflib
 import inspect
+import zipfile
 from collections.abc import Iterable
 from typing import Any, ClassVar, Self
 
@@ -10,6 +11,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.type_aliases import GymEnv
 
 from sb3_selfimitation.arguments import ArgumentError
+from sb3_selfimitation.saving.bytecode import foreign_attributes, require_again
 from sb3_selfimitation.saving.files import Location, append_state, atomic_write, locate, read_state
 
 
@@ -59,8 +61,14 @@ class SafeSaving(BaseAlgorithm):
 
         :param kwargs: Arguments to change
         """
-        cls._refuse_unknown(kwargs.keys() - {"n_envs", "observation_space", "action_space", "num_timesteps"})
-        state = read_state(path, cls.file_kind)
+        state = read_state(path, cls.file_kind, kwargs)
+        with zipfile.ZipFile(locate(path)) as archive:
+            foreign = foreign_attributes(archive)
+        cls._refuse_unknown(kwargs.keys() - foreign - {"n_envs", "observation_space", "action_space", "num_timesteps"})
+        # SB3 unpickles what `custom_objects` lacks. It makes `lr_schedule` anew, from `learning_rate`.
+        custom_objects = {name: kwargs[name] for name in foreign & kwargs.keys()} | (custom_objects or {})
+        custom_objects.setdefault("lr_schedule", None)
+        require_again(foreign, custom_objects, path)
         kwargs |= {} if state is None else cls._needed_for_setup(state)
         model = super().load(locate(path), env, device, custom_objects, print_system_info, force_reset, **kwargs)
         if state is not None:

@@ -9,13 +9,15 @@ import pickle
 import shutil
 import uuid
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
 import cloudpickle
+from stable_baselines3.common.utils import get_system_info
 
+from sb3_selfimitation.saving import bytecode
 from sb3_selfimitation.saving.migrations import MIGRATIONS
 
 FORMAT_VERSION = 2
@@ -57,6 +59,8 @@ def append_state(file: IO[bytes], kind: str, state: dict[str, Any]) -> None:
     """
     with zipfile.ZipFile(file, "a") as archive:
         archive.writestr(_VERSION_MEMBER, str(FORMAT_VERSION))
+        if bytecode.SYSTEM_MEMBER not in archive.namelist():
+            archive.writestr(bytecode.SYSTEM_MEMBER, get_system_info(print_info=False)[1])
         with archive.open(_STATE_MEMBER, "w", force_zip64=True) as member:
             cloudpickle.dump({"kind": kind, "state": state}, member, protocol=5)
 
@@ -68,8 +72,11 @@ def locate(path: Location) -> Any:
     return Path(path if os.path.isfile(path) or Path(path).suffix == ".zip" else f"{os.fspath(path)}.zip")
 
 
-def read_state(path: Location, kind: str) -> dict[str, Any] | None:
-    """The state that ``append_state`` wrote, in the current format, or None for a zip from stock SB3."""
+def read_state(path: Location, kind: str, given: Collection[str]) -> dict[str, Any] | None:
+    """The state that ``append_state`` wrote, in the current format, or None for a zip from stock SB3.
+
+    :param given: The arguments that the caller replaces
+    """
     try:
         with zipfile.ZipFile(locate(path)) as archive:
             if _VERSION_MEMBER not in archive.namelist():
@@ -80,11 +87,15 @@ def read_state(path: Location, kind: str) -> dict[str, Any] | None:
                     f"{path} has format version {version}, from a newer sb3-selfimitation. "
                     f"This one reads up to version {FORMAT_VERSION}: upgrade it."
                 )
-            saved = pickle.loads(archive.read(_STATE_MEMBER))
+            pickled = archive.read(_STATE_MEMBER)
+            is_foreign = bytecode.is_foreign(pickled, archive)
+            saved = bytecode.loads_without_functions(pickled) if is_foreign else pickle.loads(pickled)
     except zipfile.BadZipFile as error:
         raise ValueError(f"{path} is cut off or damaged, or wasn't a zip-file ({error})") from error
     if saved["kind"] != kind:
         raise ValueError(f"{path} was saved by {saved['kind']}, so load it with that class, not with {kind}")
+    if is_foreign:  # a callback's schedule is the only function in a state
+        bytecode.require_again({"imitation_coef"}, given, path)
     state = saved["state"]
     for older in range(version, FORMAT_VERSION):
         state = MIGRATIONS[older](kind, state)
