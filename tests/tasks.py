@@ -76,7 +76,7 @@ class Drift(gym.Env):
         return self.state.astype(np.float32), {}
 
     def step(self, action):
-        self.state = 0.9 * self.state + 0.3 * np.append(action, 0) + 0.3 * self.np_random.normal(size=3)
+        self.state = 0.9 * self.state + 0.3 * np.append(action, np.float64(0)) + 0.3 * self.np_random.normal(size=3)
         self.t += 1
         reward = float(self.reward(self.state, action))
         return self.state.astype(np.float32), reward, False, self.t == self.length, {"dense": reward}

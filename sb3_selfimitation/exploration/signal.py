@@ -66,10 +66,9 @@ class Signal(Stateful):
         gains = (rewards > self.costs[1]) | (steps.terminated & (lengths < self.longest) & (self.costs[0] < 0))
         losses = rewards < self.costs[0]
         if (at_limit := steps.dones & (lengths == self.longest)).any():  # the same fine every time says nothing
-            losses[at_limit] &= rewards[at_limit] != np.append(
-                self.last_at_limit or rewards[at_limit][0], rewards[at_limit][:-1]
-            )
-            self.last_at_limit = float(rewards[at_limit][-1])
+            fines = rewards[at_limit]
+            losses[at_limit] &= fines != [self.last_at_limit or fines[0], *fines[:-1]]
+            self.last_at_limit = float(fines[-1])
         n_episodes = steps.dones.sum() + steps.dones.size / _LONGEST_WAIT
         self.n_episodes += float(n_episodes)
         self.totals *= 0.5 ** (n_episodes / _HALF_LIFE)

@@ -78,7 +78,7 @@ class Queues(Drift):
 
     def step(self, action):
         before, self.t = self.state[0], self.t + 1
-        self.state = self.state + np.append(1 + action, 0.5) * self.np_random.random(3)
+        self.state = self.state + np.append(1 + action, np.float64(0.5)) * self.np_random.random(3)
         reward = before - self.state[0]
         return self.state.astype(np.float32), reward, self.t == self.length, False, {"dense": reward}
 
