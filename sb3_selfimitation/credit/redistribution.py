@@ -103,8 +103,12 @@ class Redistribution(RewardSource):
 
     @property
     def keeps_flags(self) -> bool:
-        """A flag such as success says all where it is paid, unless it was decided long before. A model only blurs it."""
-        return self.by_segment.pays_flags and bool(self.by_segment.weights.any()) and not self.decided_early
+        """A flag such as success says all where it is paid, unless it was decided long before. A model only blurs it.
+
+        So does a goal's prize. Once most episodes win it, it looks like pay for ending, and spreading would drop it.
+        """
+        whole = self.by_segment
+        return bool(whole.weights.any()) and ((whole.pays_flags and not self.decided_early) or whole.pays_for_arriving)
 
     def _look_at_early_steps(self) -> None:
         """Find out whether steps beyond GAE's reach foretell the payout, and whether a model of only those is needed.

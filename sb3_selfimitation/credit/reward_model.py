@@ -16,7 +16,7 @@ N_SCORED = 50  # the latest payouts, by which the fit is judged
 _N_STEP_UNITS, _N_CHOICE_UNITS, _N_STATE_UNITS = 128, 64, 32
 _MAX_COORDINATES = 32  # a wider state is no list of coordinates
 _FARTHEST = 1e4  # standard deviations: squares of more could overflow
-CONSTANT = 2  # the index of the feature that is always 1, and whose sum is a length
+TERMINATED, CONSTANT = 1, 2  # indices of features. The constant is always 1, so its sum is a length.
 
 
 class RewardBasis(Stateful):
@@ -169,6 +169,18 @@ class PayoutModel(Stateful):
         ends = self.sums[:, : CONSTANT + 1].astype(np.float64)
         missed = self.payouts - ends @ np.linalg.lstsq(ends, self.payouts, rcond=None)[0]
         return self.pays_flags and bool(missed.var() <= 0.5 * self.payouts.var())
+
+    @property
+    def pays_for_arriving(self) -> bool:
+        """Whether the gains are a goal's prize, of which the model knows no more than how it changes with time."""
+        gained = self.payouts > 0
+        gains, lengths = self.payouts[gained], self.sums[gained, CONSTANT].astype(np.float64)
+        if len(np.unique(self.payouts[~gained])) > 2 or len(np.unique(lengths)) < 3 or not self.sums[gained, TERMINATED].all():
+            return False
+        slope, prize = np.polyfit(lengths, gains, 1)
+        errors = self.errors[gained[len(gained) - len(self.errors) :]]
+        knows_more = len(errors) and np.mean(errors**2) < 0.5 * np.var(gains - slope * lengths)
+        return bool(prize > 0.9 * gains.mean() and not knows_more)
 
     @property
     def error(self) -> float:

@@ -141,6 +141,33 @@ def test_a_flag_that_the_model_cannot_predict_stays_where_it_was_paid():
     np.testing.assert_allclose(rewards, model.rollout_buffer.rewards.ravel(), atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("prize", "mode"),
+    [
+        (lambda env: 1 - env.t / 100, Mode.AS_PAID),
+        (lambda env: env.np_random.uniform(0.5, 1), Mode.AS_PAID),
+        (lambda env: 10 + env.earned / 5, Mode.SPREAD),
+        (lambda env: env.t, Mode.SPREAD),
+    ],
+    ids=["shrinks with time", "varies by chance", "depends on the actions", "grows with time"],
+)
+def test_a_prize_that_every_episode_wins_stays_at_the_goal_unless_the_steps_earn_it(prize, mode):
+    class Goal(gym.Env):
+        observation_space, action_space = gym.spaces.Box(0, 1, (1,)), gym.spaces.Discrete(2)
+
+        def reset(self, *, seed=None, options=None):
+            super().reset(seed=seed)
+            self.t = self.earned = 0
+            return np.zeros(1, np.float32), {}
+
+        def step(self, action):
+            self.t, self.earned = self.t + 1, self.earned + 2 * action - 1
+            arrived = self.t > 5 and self.np_random.random() < 0.1
+            return np.float32([arrived]), arrived * prize(self), arrived, False, {}
+
+    assert SIPPO("MlpPolicy", make_vec_env(Goal, 4, seed=0), **FROZEN).learn(12_000)._agent.credit.mode == mode
+
+
 def test_a_score_that_stops_varying_is_not_taken_for_a_flag():
     model = SIPPO("MlpPolicy", make_vec_env(lambda: EpisodicReward(Clock()), 4), **FROZEN).learn(4000)
     model.policy.action_net.bias.data[1] = 20
