@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 from stable_baselines3 import DQN, SAC
+from torch import nn
 
 from benchmarks.suite.envs import adapters
 from benchmarks.suite.envs.diagnostic import KeyToDoor, PayLate, Rain
@@ -37,6 +38,18 @@ LANDER_DQN = Preset(1, {"learning_rate": 6.3e-4, "batch_size": 128, "buffer_size
     policy_kwargs={"net_arch": [256, 256]},
 )
 BSUITE_EPISODES = 10_000
+
+# For episodes of 800 steps, with a new start and goal in each.
+FAR_GOALS = replace(BATCHED, policy="MultiInputPolicy").but(
+    n_steps=512,
+    batch_size=512,
+    learning_rate=5e-4,
+    gamma=0.998,
+    gae_lambda=0.98,
+    ent_coef=0.01,
+    policy_kwargs={"net_arch": [128, 128, 128], "activation_fn": nn.ReLU},
+)
+
 # Every third of the 23 values that each of bsuite's umbrella experiments sweeps.
 UMBRELLA_VALUES = (2, 5, 8, 12, 20, 40, 70, 100)
 
@@ -119,7 +132,7 @@ EXPLORATION = [
         "point-maze-large",
         copies(partial(adapters.point_maze, "Large")),
         2_000_000,
-        replace(BRISK, policy="MultiInputPolicy"),
+        FAR_GOALS,
         NORMALIZED,
         package="gymnasium_robotics",
     ),
