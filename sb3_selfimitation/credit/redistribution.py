@@ -106,9 +106,12 @@ class Redistribution(RewardSource):
         """A flag such as success says all where it is paid, unless it was decided long before. A model only blurs it.
 
         So does a goal's prize. Once most episodes win it, it looks like pay for ending, and spreading would drop it.
+        A fine for being late may not stay: discounted, it looks better than a smaller one that comes sooner.
         """
         whole = self.by_segment
-        return bool(whole.weights.any()) and ((whole.pays_flags and not self.decided_early) or whole.pays_for_arriving)
+        if not whole.weights.any():
+            return False
+        return whole.pays_for_arriving or (whole.pays_flags and not (self.decided_early or whole.fines_lateness))
 
     def _look_at_early_steps(self) -> None:
         """Find out whether steps beyond GAE's reach foretell the payout, and whether a model of only those is needed.

@@ -171,11 +171,19 @@ class PayoutModel(Stateful):
         return self.pays_flags and bool(missed.var() <= 0.5 * self.payouts.var())
 
     @property
+    def fines_lateness(self) -> bool:
+        """Whether the worst payout is a fine for the longest episodes, and others end sooner for a smaller one."""
+        lengths, worst = self.sums[:, CONSTANT], self.payouts == self.payouts.min()
+        is_longest = lengths == lengths.max()
+        return bool(is_longest[worst].all() and (self.payouts[~worst & ~is_longest] < 0).any())
+
+    @property
     def pays_for_arriving(self) -> bool:
-        """Whether the gains are a goal's prize, of which the model knows no more than how it changes with time."""
-        gained = self.payouts > 0
+        """Whether the best payouts are a goal's prize, of which the model knows no more than how it changes with time."""
+        gained = (self.payouts > 0) & (self.sums[:, TERMINATED] > 0)
         gains, lengths = self.payouts[gained], self.sums[gained, CONSTANT].astype(np.float64)
-        if len(np.unique(self.payouts[~gained])) > 2 or len(np.unique(lengths)) < 3 or not self.sums[gained, TERMINATED].all():
+        others = np.unique(self.payouts[~gained])
+        if len(np.unique(lengths)) < 3 or len(others) > 2 or (others > gains.mean()).any():
             return False
         slope, prize = np.polyfit(lengths, gains, 1)
         errors = self.errors[gained[len(gained) - len(self.errors) :]]
