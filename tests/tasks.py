@@ -9,6 +9,8 @@ from gymnasium import spaces
 from stable_baselines3.common.callbacks import BaseCallback
 
 FAST = {"n_steps": 32, "batch_size": 16, "n_epochs": 1, "seed": 0, "device": "cpu"}
+# With gamma 0, the critic's targets are the rewards themselves.
+FROZEN = {"n_steps": 250, "batch_size": 1000, "n_epochs": 1, "learning_rate": 0, "gamma": 0, "imitation_coef": 0, "seed": 0}
 TORCHRUN = ("-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2")
 
 

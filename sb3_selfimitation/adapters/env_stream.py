@@ -46,11 +46,17 @@ class EnvStream(Stateful):
     def _as_paid(self, rollout: Rollout, redistribute: bool) -> tuple[np.ndarray, np.ndarray]:
         timing, bootstraps = self._credit.timing, rollout.bootstraps
         self.credit_quality = 0.0 if timing.at_ends else min(1.0, _CREDIT_HORIZON * float(self.paid_mid_episode.mean[0]))
+        # Discounted, the time limit's fine looks better than a smaller one now. To refund it at every end changes no ranking.
+        refund = self._credit.late_fine if redistribute and timing.at_ends else 0.0
+        rewards = rollout.rewards + refund * rollout.dones if refund else rollout.rewards
         if timing.at_ends:  # a payout at a time limit is for the whole episode: bootstrapping would count it again and again
-            bootstraps = bootstraps * (timing.payouts(rollout.rewards, rollout.dones) * rollout.truncated == 0)
+            at_limit = timing.payouts(rewards, rollout.dones) * rollout.truncated
+            bootstraps = bootstraps * (np.abs(at_limit) <= 1e-6 * refund)
         # While redistribution warms up, payouts stay out of the running scale, which they would dominate for long.
-        rescale = bool(self.value_size) or (not redistribute if timing.at_ends else self.rewarded and self._rescale)
-        return self._normalize(rollout.rewards, rollout) if rescale else rollout.seen_rewards, bootstraps
+        if redistribute and timing.at_ends and not self.value_size and self._credit.keeps_large_flags:
+            self.value_size = 1.0
+        rescale = self.value_size or refund or (not redistribute if timing.at_ends else self.rewarded and self._rescale)
+        return self._normalize(rewards, rollout) if rescale else rollout.seen_rewards, bootstraps
 
     def rewrite(self, rollout: Rollout, redistributed: np.ndarray | None, redistribute: bool) -> tuple[np.ndarray, np.ndarray]:
         """Rewards and bootstraps. Each is the rollout's own array where nothing has to change."""

@@ -6,8 +6,9 @@ import numpy as np
 
 from sb3_selfimitation.adapters.replay_reader import ReplayReader
 from sb3_selfimitation.adapters.replay_shares import Shares, lumps
+from sb3_selfimitation.credit.basis import CONSTANT
 from sb3_selfimitation.credit.redistribution import Mode, Redistribution
-from sb3_selfimitation.credit.reward_model import CONSTANT, MAX_ROWS
+from sb3_selfimitation.credit.reward_model import MAX_ROWS
 from sb3_selfimitation.engine.threads import blas_threads
 from sb3_selfimitation.experience.rollout import Rollout
 
@@ -19,9 +20,11 @@ def _limit_pay_per_step(credit: Redistribution) -> float:
     """Where episodes are equally long, the model cannot tell a constant for each step from one for ending.
 
     It leaves out the latter. Lost at time limits, that would make staying alive look worth less or more than it is.
+    Left to the last step of equally long episodes, it would be a lump that a critic may not see coming.
     """
-    n_ends, n_terminated, n_steps = credit.by_segment.sums[:, : CONSTANT + 1].sum(0)
-    return float(credit.pay_for_ending * (n_ends - n_terminated) / n_steps)
+    ends = credit.by_segment.sums[:, : CONSTANT + 1]
+    n_ends, n_terminated, n_steps = ends.sum(0)
+    return float(credit.pay_for_ending * (n_ends - n_terminated * bool(np.ptp(ends[:, CONSTANT]))) / n_steps)
 
 
 def _model_rewards(credit: Redistribution, part: Rollout, shares: Shares) -> np.ndarray:

@@ -4,9 +4,10 @@ from enum import IntEnum
 
 import numpy as np
 
+from sb3_selfimitation.credit.basis import CONSTANT, RewardBasis
 from sb3_selfimitation.credit.lag import LagWatch
 from sb3_selfimitation.credit.recall import Recall
-from sb3_selfimitation.credit.reward_model import CONSTANT, MAX_ROWS, PayoutModel, RewardBasis
+from sb3_selfimitation.credit.reward_model import MAX_ROWS, PayoutModel
 from sb3_selfimitation.credit.segments import REACH, Closed, Segments
 from sb3_selfimitation.credit.timing import Timing
 from sb3_selfimitation.credit.trust import StartBaseline
@@ -36,7 +37,7 @@ class Redistribution(RewardSource):
 
     saved = (
         *("basis", "states", "features", "timing", "lag_watch", "by_segment", "by_last_step", "by_start"),
-        *("by_early_steps", "decided_early", "prefers_early"),
+        *("by_early_steps", "decided_early", "prefers_early", "late_fine"),
         *("mode", "steps_since_fit", "rows_since_fit"),
     )
 
@@ -53,6 +54,7 @@ class Redistribution(RewardSource):
         self.by_start = StartBaseline(len(self.states.mean))
         self.steps_since_fit = self.rows_since_fit = 0
         self.by_early_steps, self.decided_early, self.prefers_early = PayoutModel(self.basis.groups), False, False
+        self.late_fine = 0.0  # for reaching the time limit. It is remembered when episodes no longer do.
         self._segments = Segments()
 
     def interrupt(self) -> None:
@@ -99,6 +101,8 @@ class Redistribution(RewardSource):
             if self.mode == Mode.SPREAD:
                 self.by_start.fit()
                 self._look_at_early_steps()
+                if (paid := self.by_segment.pay_at_limit) is not None:
+                    self.late_fine = max(0.0, -paid)
                 self.mode = int(Mode.AS_PAID if self.keeps_flags and not proved else Mode.SPREAD)
 
     @property
@@ -106,12 +110,19 @@ class Redistribution(RewardSource):
         """A flag such as success says all where it is paid, unless it was decided long before. A model only blurs it.
 
         So does a goal's prize. Once most episodes win it, it looks like pay for ending, and spreading would drop it.
-        A fine for being late may not stay: discounted, it looks better than a smaller one that comes sooner.
+        A time limit's fine is no flag if it only caps smaller ones, as it does for the time taken. Nor is a low
+        score: discounted, it looks better than a higher one later.
         """
         whole = self.by_segment
         if not whole.weights.any():
             return False
-        return whole.pays_for_arriving or (whole.pays_flags and not (self.decided_early or whole.fines_lateness))
+        caps_fines = len(np.unique(whole.payouts[(-self.late_fine < whole.payouts) & (whole.payouts < 0)])) > 2
+        return whole.pays_for_arriving or (whole.pays_flags and not (self.decided_early or caps_fines or whole.trend > 0))
+
+    @property
+    def keeps_large_flags(self) -> bool:
+        """A critic is slow to reach values far above 1."""
+        return bool(np.abs(self.by_segment.payouts).max(initial=0) > 1) and self.keeps_flags
 
     def _look_at_early_steps(self) -> None:
         """Find out whether steps beyond GAE's reach foretell the payout, and whether a model of only those is needed.

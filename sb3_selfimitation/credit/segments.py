@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sb3_selfimitation.credit.reward_model import CONSTANT
+from sb3_selfimitation.credit.basis import CONSTANT
 from sb3_selfimitation.experience.steps import Steps
 
 REACH = 16  # about the steps over which GAE, at its usual settings, carries a reward back

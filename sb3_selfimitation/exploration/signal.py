@@ -30,7 +30,7 @@ def _is_cost_of_acting(rewards: np.ndarray, actions: np.ndarray) -> bool:
 class Signal(Stateful):
     """Counts gains and losses per episode. A running cost is neither: a constant, or a price on acting.
 
-    Where steps cost something, an early end is a gain too.
+    Where steps cost something, an early end is a gain too. So is one that is spared some of the time limit's fine.
     """
 
     saved = ("costs", "totals", "n_episodes", "longest", "last_at_limit", "informed", "drought", "since_gain")
@@ -63,8 +63,10 @@ class Signal(Stateful):
         if not len(self.costs):
             return
         self.longest = max(self.longest, int(lengths.max()))
-        gains = (rewards > self.costs[1]) | (steps.terminated & (lengths < self.longest) & (self.costs[0] < 0))
-        losses = rewards < self.costs[0]
+        early = steps.terminated & (lengths < self.longest)
+        spared = early & (self.last_at_limit < np.minimum(rewards, self.costs[0]))
+        gains = (rewards > self.costs[1]) | (early & (self.costs[0] < 0)) | spared
+        losses = (rewards < self.costs[0]) & ~spared
         if (at_limit := steps.dones & (lengths == self.longest)).any():  # the same fine every time says nothing
             fines = rewards[at_limit]
             losses[at_limit] &= fines != [self.last_at_limit or fines[0], *fines[:-1]]

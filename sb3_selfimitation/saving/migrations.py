@@ -34,7 +34,7 @@ def _agent_from_1(old: State, action_rng: Any) -> State:
         "episodes": _without(best, "guidance", "recent_lengths") | trials,
         "state_moments": old["states"],
         "credit": env["redistribution"]
-        | _fresh("timing", "lag_watch", "by_start", "by_early_steps", "decided_early", "prefers_early"),
+        | _fresh("timing", "lag_watch", "by_start", "by_early_steps", "decided_early", "prefers_early", "late_fine"),
         "critics": {
             "env": _without(env, "redistribution") | new_in_env,
             "env_scale": old["env_scale"],

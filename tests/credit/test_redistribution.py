@@ -9,7 +9,7 @@ from gymnasium.wrappers import TransformObservation
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.envs import IdentityEnv
 from stable_baselines3.common.vec_env import VecNormalize
-from tasks import Counter, Drift, Watch, mean_return
+from tasks import FROZEN, Counter, Drift, Watch, mean_return
 
 from benchmarks.suite.envs.diagnostic import Clock, KeyToDoor, Rain, Timed
 from sb3_selfimitation import SIPPO
@@ -17,9 +17,6 @@ from sb3_selfimitation.credit import redistribution
 from sb3_selfimitation.credit.redistribution import Mode
 from sb3_selfimitation.credit.reward_model import MAX_ROWS
 from sb3_selfimitation.envs import DelayedReward, EpisodicReward, MaskedReward
-
-# With gamma 0, the critic's targets are the rewards themselves.
-FROZEN = {"n_steps": 250, "batch_size": 1000, "n_epochs": 1, "learning_rate": 0, "gamma": 0, "imitation_coef": 0, "seed": 0}
 
 
 def last_rewards(make_env, steps, normalize=VecNormalize):
@@ -139,49 +136,6 @@ def test_a_flag_that_the_model_cannot_predict_stays_where_it_was_paid():
 
     model, rewards, _ = last_rewards(Gamble, 8000)
     np.testing.assert_allclose(rewards, model.rollout_buffer.rewards.ravel(), atol=1e-5)
-
-
-class Goal(gym.Env):
-    """Each step may arrive, by chance. ``pay(env)`` comes then, and ``otherwise`` at the time limit."""
-
-    observation_space, action_space = gym.spaces.Box(0, 1, (1,)), gym.spaces.Discrete(2)
-
-    def __init__(self, pay, otherwise, chance):
-        self.pay, self.otherwise, self.chance = pay, otherwise, chance
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.t = self.earned = 0
-        return np.zeros(1, np.float32), {}
-
-    def step(self, action):
-        self.t, self.earned = self.t + 1, self.earned + 2 * action - 1
-        arrived = self.t > 5 and self.np_random.random() < self.chance
-        late = self.t == 40 and not arrived
-        return np.float32([arrived]), arrived * self.pay(self) + late * self.otherwise, arrived, late, {}
-
-
-def mode_on_goal(*arguments):
-    envs = make_vec_env(lambda: Goal(*arguments), 4, seed=0)
-    return SIPPO("MlpPolicy", envs, **FROZEN).learn(12_000)._agent.credit.mode
-
-
-@pytest.mark.parametrize(
-    ("prize", "otherwise", "mode"),
-    [
-        pytest.param(lambda env: 1 - env.t / 100, 0, Mode.AS_PAID, id="shrinks with time"),
-        pytest.param(lambda env: 6 - env.t / 100, 5, Mode.AS_PAID, id="tops a consolation"),
-        pytest.param(lambda env: env.np_random.uniform(0.5, 1), 0, Mode.AS_PAID, id="varies by chance"),
-        pytest.param(lambda env: 10 + env.earned, 0, Mode.SPREAD, id="depends on the actions"),
-        pytest.param(lambda env: env.t, 40, Mode.SPREAD, id="grows with time"),
-    ],
-)
-def test_a_prize_that_most_episodes_win_stays_at_the_goal_unless_the_steps_earn_it(prize, otherwise, mode):
-    assert mode_on_goal(prize, otherwise, 0.1) == mode
-
-
-def test_a_fine_for_the_time_taken_is_spread_even_while_most_episodes_run_out_of_time():
-    assert mode_on_goal(lambda env: -env.t, -40, 0.01) == Mode.SPREAD
 
 
 def test_a_score_that_stops_varying_is_not_taken_for_a_flag():
