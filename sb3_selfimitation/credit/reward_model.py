@@ -38,21 +38,19 @@ class PayoutModel(Stateful):
         lengths = self.sums[:, CONSTANT, None].astype(np.float64)
         mean, std = per_step.mean.copy(), np.maximum(per_step.std, 1e-3)  # less than that is rounding
         mean[: CONSTANT + 1], std[: CONSTANT + 1] = 0, 1
-        inputs = (self.sums - lengths * mean) / std
+        inputs, payouts = (self.sums - lengths * mean) / std, self.payouts
+        all_terminate = len(payouts) > 0 and self.sums[:, TERMINATED].all()
+        # If they are equally long too, a mean reward would only make values jump at an end that the critic may not see coming.
+        if is_centered := all_terminate and not np.ptp(lengths):
+            inputs, payouts = inputs - inputs.mean(0), payouts - payouts.mean()
         # What a model misses at each step adds up, so long sums are the noisier rows.
         noise = np.sqrt(lengths)
-        self.weights = self.regression.fit(inputs / noise, self.payouts / noise[:, 0]) / std
-        self.weights[CONSTANT] -= self.weights @ mean
-        if len(lengths) and self.sums[:, TERMINATED].all():
-            self._set_constants_aside(per_step)
-
-    def _set_constants_aside(self, per_step: Moments) -> None:
-        """Where every episode terminates, count as pay for ending what the data cannot tell from it, if it would mislead."""
-        lengths, weights = self.sums[:, CONSTANT], self.weights
-        if not np.ptp(lengths):  # a mean reward would only make values jump at an end that the critic may not see coming
-            mean = weights[1:] @ per_step.mean[1:] - weights[TERMINATED] * per_step.mean[TERMINATED]
-            weights[: CONSTANT + 1] = weights[:CONSTANT].sum() + mean * lengths[0], 0, weights[CONSTANT] - mean
-        elif weights[TERMINATED] * self.trend > 0:  # discounted, it would work against the trend
+        self.weights = weights = self.regression.fit(inputs / noise, payouts / noise[:, 0]) / std
+        weights[CONSTANT] -= weights @ mean
+        if is_centered:
+            weights[0] += np.mean(self.payouts - self.sums @ weights)
+        elif all_terminate and weights[TERMINATED] * self.trend > 0:
+            # No data tell this from pay for any end. Discounted, it would work against the trend.
             weights[:CONSTANT] = weights[:CONSTANT].sum(), 0
 
     def step_rewards(self, features: np.ndarray, with_end: bool = False) -> np.ndarray:

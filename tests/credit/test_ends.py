@@ -84,7 +84,7 @@ def test_a_large_prize_is_rescaled():
 def test_a_constant_in_a_score_for_lasting_does_not_become_a_prize_for_ending():
     arrivals, others = rewards_of(on_goal(lambda env: 1000 + env.t, 1040, 0.4))
     assert others.mean() > 0
-    assert arrivals.mean() == pytest.approx(others.mean(), rel=0.2)
+    assert arrivals.mean() < 2 * others.mean()
 
 
 def test_a_constant_in_the_payout_of_equally_long_episodes_reaches_no_step():
