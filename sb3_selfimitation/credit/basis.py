@@ -43,8 +43,9 @@ class RewardBasis(Stateful):
         n_offsets = len(self._images) * N_OFFSET_FEATURES
         self._multiplies_offsets = n_offsets * n_actions <= encoder.layout.max_products
         self._n_distances = n_states * (encoder.layout.geometry and n_states <= _MAX_COORDINATES)
-        sizes += [n_offsets, n_offsets * n_actions * self._multiplies_offsets, *[self._n_distances] * 4]
+        sizes += [n_offsets, n_offsets * n_actions * self._multiplies_offsets, *[self._n_distances] * 5]
         self.groups = np.repeat(np.arange(len(sizes)), sizes)
+        self.is_last_distance = self.groups == len(sizes) - 4
 
     @staticmethod
     def _random_units(n_inputs: int, n_units: int, rng: np.random.Generator) -> np.ndarray:
@@ -71,14 +72,11 @@ class RewardBasis(Stateful):
         return np.hstack([offset_features(image) for image in images])
 
     def _distances(self, steps: Steps) -> list[np.ndarray]:
-        """Progress toward the origin, whether a terminated episode ended exactly there, and its last move.
-
-        Its last distance is left out: that would put a payout for the final state, such as a makespan, on the last step.
-        """
+        """Progress toward the origin, how near it a terminated episode ended, whether exactly there, and its last move."""
         before, after = (states.reshape(-1, len(self.mean)) / self.std for states in (steps.states, steps.next_states))
         before, after = before.clip(-_FARTHEST, _FARTHEST), after.clip(-_FARTHEST, _FARTHEST)
         terminated, progress = steps.terminated.reshape(-1, 1), np.abs(after) - np.abs(before)
-        return [~terminated * progress, *(terminated * part for part in (after == 0, progress, after - before))]
+        return [~terminated * progress, *(terminated * part for part in (np.abs(after), after == 0, progress, after - before))]
 
     def __call__(self, steps: Steps, recalled: np.ndarray | None = None) -> np.ndarray:
         """One more axis than the steps have."""

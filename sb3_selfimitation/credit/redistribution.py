@@ -50,10 +50,10 @@ class Redistribution(RewardSource):
         self.interrupt()
 
     def _forget_payouts(self) -> None:
-        self.by_segment, self.by_last_step = PayoutModel(self.basis.groups), PayoutModel(self.basis.groups)
+        self.by_segment, self.by_last_step = PayoutModel(self.basis), PayoutModel(self.basis)
         self.by_start = StartBaseline(len(self.states.mean))
         self.steps_since_fit = self.rows_since_fit = 0
-        self.by_early_steps, self.decided_early, self.prefers_early = PayoutModel(self.basis.groups), False, False
+        self.by_early_steps, self.decided_early, self.prefers_early = PayoutModel(self.basis), False, False
         self.late_fine = 0.0  # for reaching the time limit. It is remembered when episodes no longer do.
         self._segments = Segments()
 

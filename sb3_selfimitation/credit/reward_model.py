@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sb3_selfimitation.credit.basis import CONSTANT, TERMINATED
+from sb3_selfimitation.credit.basis import CONSTANT, TERMINATED, RewardBasis
 from sb3_selfimitation.credit.regression import RelevanceRegression
 from sb3_selfimitation.experience.moments import Moments
 from sb3_selfimitation.saving.state import Stateful
@@ -19,7 +19,8 @@ class PayoutModel(Stateful):
     saved = ("sums", "payouts", "errors", "weights", "regression")
     growing = ("sums", "payouts", "errors")
 
-    def __init__(self, groups: np.ndarray):
+    def __init__(self, basis: RewardBasis):
+        groups, self._is_last_distance = basis.groups, basis.is_last_distance
         self.regression = RelevanceRegression(groups)
         self.sums, self.payouts, self.errors = np.zeros((0, len(groups)), np.float32), np.zeros(0), np.zeros(0)
         self.weights = np.zeros(len(groups))
@@ -43,6 +44,8 @@ class PayoutModel(Stateful):
         # If they are equally long too, a mean reward would only make values jump at an end that the critic may not see coming.
         if is_centered := all_terminate and not np.ptp(lengths):
             inputs, payouts = inputs - inputs.mean(0), payouts - payouts.mean()
+            # Such an end is no event, so a payout for the last state, such as a makespan, is for the steps that built it.
+            inputs[:, self._is_last_distance] = 0
         # What a model misses at each step adds up, so long sums are the noisier rows.
         noise = np.sqrt(lengths)
         self.weights = weights = self.regression.fit(inputs / noise, payouts / noise[:, 0]) / std
