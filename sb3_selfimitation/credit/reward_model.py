@@ -68,8 +68,12 @@ class PayoutModel(Stateful):
     @property
     def pays_flags(self) -> bool:
         """Whether one value, such as 1 for success, makes up much of the payouts."""
-        _, counts = np.unique(self.payouts, return_counts=True)
-        return bool(counts.max(initial=0) > max(3, _FLAG_SHARE * len(self.payouts)))
+        return self.pays_flags_within(0.0)
+
+    def pays_flags_within(self, tolerance: float) -> bool:
+        ordered = np.sort(self.payouts)
+        counts = np.searchsorted(ordered, ordered + tolerance, side="right") - np.arange(len(ordered))
+        return bool(counts.max(initial=0) > max(3, _FLAG_SHARE * len(ordered)))
 
     @property
     def pays_for_ending(self) -> bool:

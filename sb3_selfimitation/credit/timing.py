@@ -60,6 +60,11 @@ class Timing(Stateful):
         too_soon_to_tell = (self.counts < (_FIRST_EPISODES, _HALF_LIFE[1])).all()
         return bool((self.pays_out and self.squares[0]) or self.lag or too_soon_to_tell)
 
+    @property
+    def blur(self) -> float:
+        """How far apart two payouts of one size may lie, for the immediate reward that is paid with each."""
+        return 2 * float(np.median(np.abs(self.recent - self.usual))) if self.at_ends and len(self.recent) else 0.0
+
     def payouts(self, rewards: np.ndarray, dones: np.ndarray) -> np.ndarray:
         """The part of each reward that may be for earlier steps."""
         departures = rewards - self.usual

@@ -76,6 +76,15 @@ def test_an_end_that_pays_nothing_is_something_to_go_on_if_the_time_limit_is_fin
     assert (signal.rates[0] > 0.2) == informed
 
 
+def test_a_crash_stays_a_flag_on_top_of_a_dense_reward():
+    def envs():
+        noise = np.random.default_rng(0)
+        return gym.wrappers.TransformReward(Goal(lambda env: -100, 0, 0.3), lambda reward: reward + noise.normal())
+
+    buffer = SIPPO("MlpPolicy", make_vec_env(envs, 4, seed=0), **FROZEN).learn(12_000).rollout_buffer
+    assert np.corrcoef(buffer.rewards.ravel(), buffer.returns.ravel())[0, 1] > 0.99
+
+
 def test_a_large_prize_is_rescaled():
     arrivals, _ = rewards_of(on_goal(lambda env: 1000, 0, 0.02))
     assert 0 < arrivals.min() <= arrivals.max() < 20
