@@ -81,8 +81,9 @@ def test_a_crash_stays_a_flag_on_top_of_a_dense_reward():
         noise = np.random.default_rng(0)
         return gym.wrappers.TransformReward(Goal(lambda env: -100, 0, 0.3), lambda reward: reward + noise.normal())
 
-    buffer = SIPPO("MlpPolicy", make_vec_env(envs, 4, seed=0), **FROZEN).learn(12_000).rollout_buffer
-    assert np.corrcoef(buffer.rewards.ravel(), buffer.returns.ravel())[0, 1] > 0.99
+    credit = SIPPO("MlpPolicy", make_vec_env(envs, 4, seed=0), **FROZEN).learn(12_000)._agent.credit
+    assert credit.timing.at_ends
+    assert credit.mode == Mode.AS_PAID
 
 
 def test_a_large_prize_is_rescaled():
