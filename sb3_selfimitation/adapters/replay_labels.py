@@ -22,9 +22,8 @@ def _limit_pay_per_step(credit: Redistribution) -> float:
     It leaves out the latter. Lost at time limits, that would make staying alive look worth less or more than it is.
     Left to the last step of equally long episodes, it would be a lump that a critic may not see coming.
     """
-    ends = credit.by_segment.sums[:, : CONSTANT + 1]
-    n_ends, n_terminated, n_steps = ends.sum(0)
-    return float(credit.pay_for_ending * (n_ends - n_terminated * bool(np.ptp(ends[:, CONSTANT]))) / n_steps)
+    n_ends, n_terminated, n_steps = credit.by_segment.sums[:, : CONSTANT + 1].sum(0)
+    return float(credit.pay_for_ending * (n_ends - n_terminated * credit.by_segment.lengths_vary) / n_steps)
 
 
 def _model_rewards(credit: Redistribution, part: Rollout, shares: Shares) -> np.ndarray:

@@ -45,7 +45,7 @@ class RewardBasis(Stateful):
         self._n_distances = n_states * (encoder.layout.geometry and n_states <= _MAX_COORDINATES)
         sizes += [n_offsets, n_offsets * n_actions * self._multiplies_offsets, *[self._n_distances] * 5]
         self.groups = np.repeat(np.arange(len(sizes)), sizes)
-        self.is_last_distance = self.groups == len(sizes) - 4
+        self.is_last_distance = self.groups == len(sizes) - 4  # the second of the five groups of `_distances`
 
     @staticmethod
     def _random_units(n_inputs: int, n_units: int, rng: np.random.Generator) -> np.ndarray:

@@ -118,7 +118,7 @@ class Redistribution(RewardSource):
             return False
         caps_fines = len(np.unique(whole.payouts[(-self.late_fine < whole.payouts) & (whole.payouts < 0)])) > 2
         # Where all ends are alike in time, one value is only a constant, which the model can drop.
-        flags = whole.pays_flags_within(self.timing.blur if np.ptp(whole.sums[:, CONSTANT]) else 0.0)
+        flags = whole.pays_flags_within(self.timing.blur if whole.lengths_vary else 0.0)
         return whole.pays_for_arriving or (flags and not (self.decided_early or caps_fines or whole.trend > 0))
 
     @property

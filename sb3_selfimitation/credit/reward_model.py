@@ -42,7 +42,7 @@ class PayoutModel(Stateful):
         inputs, payouts = (self.sums - lengths * mean) / std, self.payouts
         all_terminate = len(payouts) > 0 and self.sums[:, TERMINATED].all()
         # If they are equally long too, a mean reward would only make values jump at an end that the critic may not see coming.
-        if is_centered := all_terminate and not np.ptp(lengths):
+        if is_centered := all_terminate and not self.lengths_vary:
             inputs, payouts = inputs - inputs.mean(0), payouts - payouts.mean()
             # Such an end is no event, so a payout for the last state, such as a makespan, is for the steps that built it.
             inputs[:, self._is_last_distance] = 0
@@ -64,6 +64,10 @@ class PayoutModel(Stateful):
         used = slice(0 if with_end else 1, None)
         limit = 2 * np.abs(self.payouts).max(initial=0)
         return np.clip((features[..., used] @ self.weights[used].astype(np.float32)).astype(np.float64), -limit, limit)
+
+    @property
+    def lengths_vary(self) -> bool:
+        return bool(np.ptp(self.sums[:, CONSTANT]))
 
     @property
     def pays_flags(self) -> bool:
@@ -91,10 +95,9 @@ class PayoutModel(Stateful):
     @property
     def trend(self) -> int:
         """1 if payouts are a score that rises with the length, -1 if one that falls with it, or else 0."""
-        lengths = self.sums[:, CONSTANT]
-        if len(np.unique(self.payouts)) <= 2 or not np.ptp(lengths):
+        if len(np.unique(self.payouts)) <= 2 or not self.lengths_vary:
             return 0
-        correlation = np.corrcoef(self.payouts, lengths)[0, 1]
+        correlation = np.corrcoef(self.payouts, self.sums[:, CONSTANT])[0, 1]
         return int(np.sign(correlation)) if abs(correlation) > 0.7 else 0
 
     @property
