@@ -27,7 +27,7 @@ from sb3_selfimitation.envs.layouts import fewest_steps
 N_AGENTS, N_EPISODES = 8, 20
 METHODS = {"default": {}, "no-kernel": {"repulsion_coef": 0}, "independent": {"kernel": "independent"}, "single": {}}
 MUJOCO = {"n_steps": 128, "n_epochs": 5, "learning_rate": "lin_6e-4"}  # those of SIPPO in the Zoo
-SPARSE = {"n_steps": 128, "n_epochs": 5, "learning_rate": 7e-4}
+SPARSE = {"n_steps": 128, "n_epochs": 5, "learning_rate": "lin_7e-4"}
 type Row = dict[str, Any]
 
 
@@ -36,6 +36,10 @@ def make(method: str, env: VecEnv, seed: int, batch_size: int = 64, **settings: 
     if method == "single":
         return SIPPO("MlpPolicy", env, batch_size=N_AGENTS * batch_size, seed=seed, **{"n_steps": 256} | settings)
     return SVGDEnsemble("MlpPolicy", env, batch_size=batch_size, seed=seed, **settings, **METHODS[method])
+
+
+def solutions(model: Any) -> list[SIPPO]:
+    return getattr(model, "solutions", [model])
 
 
 def returns(agent: Any, env: VecEnv) -> np.ndarray:
@@ -60,15 +64,16 @@ def maze(task: str, method: str, seed: int, least: int = 0, most: int = 1_000_00
         curve.append(returns(model.learn(steps - model.num_timesteps, reset_num_timesteps=False), test).mean())
         if curve[-1] >= goal and steps >= least:
             break
-    return {"steps": steps, "score": curve[-1], "notes": f"goal {goal:.4g}; curve " + " ".join(f"{y:.4g}" for y in curve)}
+    notes = f"goal {goal:.4g}; solutions {len(solutions(model))}; curve " + " ".join(f"{y:.4g}" for y in curve)
+    return {"steps": steps, "score": curve[-1], "notes": notes}
 
 
 def goals(discrete: bool, method: str, seed: int, steps: int = 1_000_000) -> Row:
     """The score is the number of goals at which a solution ends."""
     env, test = envs("FourGoals-v0", seed, discrete=discrete)
     model, centres = make(method, env, seed).learn(steps), np.array(env.get_attr("unwrapped", 0)[0].goals)[:, :2]
-    ends = [agent.best_episodes[0]["observations"][-1] for agent in model.solutions]
-    means = np.array([returns(agent, test).mean() for agent in model.agents])
+    ends = [agent.best_episodes[0]["observations"][-1] for agent in solutions(model)]
+    means = np.array([returns(agent, test).mean() for agent in getattr(model, "agents", [model])])
     kept = {np.linalg.norm(centres - end, axis=1).argmin() for end in ends}
     return {
         "steps": steps,
@@ -81,7 +86,7 @@ def routes(method: str, seed: int, steps: int = 1_000_000) -> Row:
     """The score is the best solution's share of episodes that reach the goal once the shorter route is blocked."""
     model = make(method, envs("TwoRoutes-v0", seed)[0], seed).learn(steps)
     tests = [envs("TwoRoutes-v0", seed, blocked=blocked)[1] for blocked in (False, True)]
-    free, blocked = ([returns(agent, test) for agent in model.solutions] for test in tests)
+    free, blocked = ([returns(agent, test) for agent in solutions(model)] for test in tests)
     notes = "returns before " + " ".join(f"{each.mean():.0f}" for each in free)
     return {"steps": steps, "score": max((each > 0).mean() for each in blocked), "notes": notes}
 
@@ -97,7 +102,7 @@ def mujoco(task: str, method: str, seed: int) -> Row:
     return {
         "steps": steps,
         "score": returns(model, test).mean(),
-        "notes": f"solutions {len(getattr(model, 'solutions', [model]))}",
+        "notes": f"solutions {len(solutions(model))}",
     }
 
 

@@ -40,7 +40,7 @@ RULES = {
     "explore": arguments.optional(arguments.flag()),
     "recipe": arguments.choice(*RECIPES),
 }
-_LOG_STD_SLACK = 0.5  # how far below its initial value the log_std of a copy may be
+_LOG_STD_SLACK = 0.5  # how far below its initial value the log_std of an explorer may be
 
 
 def is_plain_ppo(options: Mapping[str, Any]) -> bool:
@@ -136,7 +136,10 @@ class Agent(Stateful):
 
         :param afresh: Whether to forget its recent returns too
         """
+        policy: Any = self.policy
         self.best.drop_own_episodes()
+        if hasattr(policy, "log_std"):  # a leader may have little noise left, and an explorer must not lose its own
+            policy.log_std.data.clamp_(min=policy.log_std_init - _LOG_STD_SLACK)
         if afresh:
             self.best.recent_returns = []
 
@@ -148,7 +151,7 @@ class Agent(Stateful):
     def return_to_furthest(self, distances: Callable[[np.ndarray], np.ndarray], reach: float) -> None:
         """As an explorer, clone the way to the furthest state that it has seen, if it does not usually get that far."""
         self.furthest.keep_furthest(self.best.own_episodes, lambda *seen: distances(self.encoder.states(*seen)))
-        lead = self.furthest.returns.max(initial=0) / max(reach, 1)
+        lead = self.furthest.returns.max(initial=0) / reach
         self.plan = Plan(cloning=float(np.clip(lead - 1, 0, 1)), clone_furthest=True)
 
     def mark_find(self) -> None:
@@ -183,10 +186,7 @@ class Agent(Stateful):
 
     def copy_from(self, other: Agent) -> None:
         """Go on exploring from where another agent is."""
-        policy: Any = self.policy
         self._copy_policy(other)
-        if hasattr(policy, "log_std"):  # a leader may have little noise left
-            policy.log_std.data.clamp_(min=policy.log_std_init - _LOG_STD_SLACK)
         self.furthest.load_state_dict(other.furthest.state_dict())
         self.state_moments.load_state_dict(other.state_moments.state_dict())
         self.adapter.streams["novelty"].load_state_dict(other.adapter.streams["novelty"].state_dict())

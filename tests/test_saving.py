@@ -76,7 +76,8 @@ def assert_holds_all_of(state, path):
 
 
 @pytest.mark.parametrize(
-    ("algorithm", "version"), [(SIPPO, 1), (SVGDEnsemble, 1), (CEM, 1), (ES, 1), (SIPPO, 2), (SVGDEnsemble, 2)]
+    ("algorithm", "version"),
+    [(SIPPO, 1), (SVGDEnsemble, 1), (CEM, 1), (ES, 1), (SIPPO, 2), (SVGDEnsemble, 2), (SVGDEnsemble, 3)],
 )
 def test_files_of_each_format_load_whole_and_train(algorithm, version):
     path = FIXTURES / f"{algorithm.__name__}_format_{version}.zip"

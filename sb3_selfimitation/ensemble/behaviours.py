@@ -56,9 +56,9 @@ class Behaviours(Stateful):
         return self._in_steps(states) / max(_FAR * float(np.linalg.norm(self._in_steps(self.farthest))), 1e-9)
 
     def _scatter(self, agent: int) -> float:
-        """How far its own episodes are from each other."""
+        """How far its own episodes are from each other. A single stray, in one half of the sample, does not count."""
         older, newer = np.split(self._scaled(self.samples[agent]), 2)
-        return float(np.quantile([_nearest(older, newer), _nearest(newer, older)], _ALMOST_ALL))
+        return float(np.quantile([_nearest(older, newer), _nearest(newer, older)], _ALMOST_ALL, axis=1).min())
 
     def are_new(self, states: np.ndarray, agents: Sequence[int]) -> np.ndarray:
         """Which of these states are far from where any of these agents goes."""
@@ -66,9 +66,11 @@ class Behaviours(Stateful):
         return np.all([_nearest(points, self._scaled(self.samples[i])) > 1 + self._scatter(i) for i in agents], axis=0)
 
     def differ(self, first: int, second: int) -> bool:
-        """Whether one of them spends a twentieth of its time far from where the other goes."""
+        """Whether one of them spends a twentieth of its time far from where the other goes, in both halves of its sample."""
         pairs = ((first, second), (second, first))
-        return any(self.are_new(self.samples[one], [other]).mean() > 1 - _ALMOST_ALL for one, other in pairs)
+        return any(
+            self.are_new(self.samples[one], [other]).reshape(2, -1).mean(1).min() > 1 - _ALMOST_ALL for one, other in pairs
+        )
 
     def distinct(self, agents: Sequence[int]) -> list[int]:
         """Those that differ from all that were kept before them."""

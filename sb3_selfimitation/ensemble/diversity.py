@@ -1,6 +1,6 @@
 """Once a rollout: score the agents, measure how alike they are, and work out what pushes them apart."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,32 +8,34 @@ import numpy as np
 from sb3_selfimitation.agent import Agent
 from sb3_selfimitation.ensemble.behaviours import Behaviours
 from sb3_selfimitation.ensemble.exchange import Exchange
+from sb3_selfimitation.ensemble.expedition import Expedition, Trail
 from sb3_selfimitation.ensemble.finds import Rewards, judge, rewards_of
 from sb3_selfimitation.ensemble.roles import Move, Roles, Start
 from sb3_selfimitation.ensemble.scores import Scores
 from sb3_selfimitation.ensemble.visitation import Visitation
 from sb3_selfimitation.experience.features import Encoder
 from sb3_selfimitation.experience.rollout import Rollout
-from sb3_selfimitation.exploration.novelty import Novelty
+from sb3_selfimitation.experience.steps import Steps
+from sb3_selfimitation.exploration.atlas import Survey
+from sb3_selfimitation.functional.advantages import unit
 from sb3_selfimitation.functional.svgd import js_kernel, pairwise_log_d
 from sb3_selfimitation.saving.state import Stateful
 from sb3_selfimitation.seeding import Purpose, generator
 
 _N_SAMPLES = 256  # steps of each agent and rollout that the shared models learn from
-_JS_BESIDE_NOVELTY = 0.5
+_GUIDANCE = 0.6  # its share in an explorer's advantages
 
 
 class Report(NamedTuple):
     """What all ranks need to know about one learner's rollout."""
 
     crew: np.ndarray  # the agents that played it
-    states: np.ndarray
-    actions: np.ndarray
-    next_states: np.ndarray
+    sample: Steps
+    cells: tuple[Survey, np.ndarray] | None  # a ``Trail.summary``, if there are roles
     returns: list[float]
     rewards: Rewards
     informed: bool  # whether it has been paid anything but a running cost
-    reach: float  # how far an explorer got from known ground, in steps
+    reach: float  # the rarity of the cells that an explorer got to
 
 
 class Diversity(Stateful):
@@ -43,16 +45,18 @@ class Diversity(Stateful):
     :param explore: Whether agents take roles and explorers are paid for novelty
     """
 
-    saved = ("rng", "visitation", "novelty", "roles", "scores", "behaviours", "divergence")
+    saved = ("rng", "visitation", "expedition", "roles", "scores", "behaviours", "divergence")
 
     def __init__(self, encoder: Encoder, n_agents: int, use_js: bool, explore: bool, seed: int):
         self._use_js, self._explore = use_js and n_agents > 1, explore
         self.rng = generator(seed, Purpose.DIVERSITY)
         self.visitation = Visitation(encoder.n_state_features + encoder.n_action_features, n_agents, self.rng)
-        self.novelty, self.roles = Novelty(encoder.n_state_features, self.rng), Roles(n_agents)
+        self.expedition, self.roles = Expedition(encoder.n_state_features, self.rng), Roles(n_agents)
         self.scores, self.behaviours = Scores(n_agents), Behaviours(n_agents, encoder.n_state_features)
         self.divergence = np.zeros((n_agents, n_agents))
         self.reach, self._finds = np.zeros(n_agents), np.zeros(n_agents, int)
+        self._trails: dict[int, Trail] = {}  # of this rank's learners
+        self._samples: list[Steps] = []  # of all learners
 
     @property
     def exploring(self) -> np.ndarray:
@@ -75,20 +79,15 @@ class Diversity(Stateful):
         agents, means = self.ranking()
         return self.behaviours.distinct(np.array(agents)[self.scores.are_good(means)].tolist())
 
-    def state_scale(self) -> tuple[np.ndarray, np.ndarray]:
-        """The centre and spread of all visited states. A feature that rarely changes is not blown up without bound."""
-        archive = self.novelty.archive.astype(np.float64)
-        spread = np.maximum(archive.std(0), np.ptp(archive, axis=0) / 10)
-        return archive.mean(0), np.where(spread > 1e-3 * np.abs(archive.mean(0)), spread, np.abs(archive.mean(0)) + 1)
-
     def _report(self, crew: np.ndarray, learner: Agent, rollout: Rollout, places: np.ndarray) -> Report:
-        rows = (places * rollout.dones.size).astype(int)
-        states, actions, next_states = (array.reshape(rollout.dones.size, -1)[rows] for array in rollout.steps[:3])
-        exploring = self.exploring[crew[0]]
-        reach = float(np.quantile(self.novelty.distances(next_states), 0.9)) if exploring else 0.0
-        rewards = rewards_of(learner, rollout, exploring)
+        sample = rollout.steps.take(np.divmod((places * rollout.dones.size).astype(int), rollout.dones.shape[1]))
+        exploring, cells = self.exploring[crew[0]], None
+        if self._explore:
+            self._trails[crew[0]] = self.expedition.trail(crew[0], rollout.steps)
+            cells = self._trails[crew[0]].summary()
+        reach = float(np.quantile(self.expedition.rarity(sample.next_states), 0.9)) if exploring else 0.0
         informed = learner.signal.informed or not len(learner.signal.costs)
-        return Report(crew, states, actions, next_states, learner.latest_returns, rewards, informed, reach)
+        return Report(crew, sample, cells, learner.latest_returns, rewards_of(learner, rollout, exploring), informed, reach)
 
     def observe(self, crews: list[np.ndarray], learners: Sequence[Agent], rollouts: list[Rollout], exchange: Exchange) -> None:
         """Learn from this rank's rollouts and the others'. A crew is the agents whose steps one learner gets."""
@@ -96,41 +95,64 @@ class Diversity(Stateful):
         n_samples = min(n_steps, _N_SAMPLES)
         places = (np.arange(n_samples) + self.rng.random(n_samples)) / n_samples
         own = [self._report(*each, places) for each in zip(crews, learners, rollouts, strict=True)]
-        by_agent = {agent: report for of_rank in exchange.collect(own) for report in of_rank for agent in report.crew}
+        by_learner = [report for of_rank in exchange.collect(own) for report in of_rank]
+        by_agent = {agent: report for report in by_learner for agent in report.crew}
         reports = [by_agent[agent] for agent in range(len(by_agent))]
-        states, actions, next_states = (np.stack([report[field] for report in reports]) for field in (1, 2, 3))
+        states, actions, next_states = (np.stack([report.sample[field] for report in reports]) for field in range(3))
         returns = [report.returns for report in reports]
         record_returns = self.scores.update(returns)
         new_ground = self.behaviours.update(states, next_states, len(rollouts[0].dones))
         if self._explore:
+            new_ground |= self.expedition.record([report.cells for report in by_learner if report.cells])
             elapsed = np.array([(len(each.returns) / len(each.crew), n_steps) for each in reports])
             roles.record(returns, elapsed, np.array([report.informed for report in reports]), new_ground)
             self._finds = judge([report.rewards for report in reports], record_returns, roles, self.behaviours)
             self.reach[:] = [report.reach for report in reports]
             visitors = np.unique(roles.captains)  # a team counts once
-            self.novelty.visit(np.concatenate(states[visitors]), np.concatenate(next_states[visitors]))
+            self.expedition.visited.add(np.concatenate(states[visitors]), np.concatenate(next_states[visitors]))
             # Explorers are told apart by where they go: to differ in actions alone is easy, and finds nothing.
-            self.visitation.emphasis = np.pad(self.novelty.emphasis(), (0, actions.shape[-1]))
+            self.visitation.emphasis = np.pad(self.expedition.visited.emphasis(), (0, actions.shape[-1]))
+            # A team that has settled hardly moves, and would shrink the cells.
+            moving = roles.exploring | (not self.expedition.visits.next_fit)
+            self._samples = [report.sample for report in by_learner if moving[report.crew[0]]]
         self.divergence = self.visitation.fit(np.concatenate([states, actions], axis=-1))
 
     def reassign(self) -> list[Move]:
         """Change roles on what was last observed, and return the copies that this needs."""
+        if self._samples:
+            self.expedition.refit(Steps(*map(np.concatenate, zip(*self._samples, strict=True))))
         moves = self.roles.reassign(self._finds, self.reach, self.scores, self.behaviours, self.rng)
         for agent, source, start in moves:
             self.behaviours.samples[agent] = self.behaviours.samples[source]
             self.scores.recent[agent] = list(self.scores.recent[source]) if start == Start.JOIN else []
         return moves
 
-    def repulsion_advantages(
-        self, agent: int, learner: Agent, rollout: Rollout, temperature: float, coef: float
-    ) -> np.ndarray:
-        """``(steps, envs)``, centred: for being unlike the others, with weight ``coef``, and for an explorer's novelty."""
-        rewards, steps = np.zeros(rollout.dones.shape), rollout.steps
-        if self._use_js:
-            closeness = js_kernel(self.divergence[agent], temperature) * (np.arange(len(self.divergence)) != agent)
-            logits = self.visitation.logits(np.concatenate([steps.states, steps.actions], axis=-1))
-            rewards += coef * _JS_BESIDE_NOVELTY * pairwise_log_d(logits, agent) @ closeness / max(closeness.sum(), 1e-300)
-        if self._explore:
-            rewards += np.log1p(self.novelty.distances(steps.next_states))
-        advantages = learner.exploration_advantages(rewards, rollout, self.visitation.emphasis[: steps.states.shape[-1]])
-        return (advantages - advantages.mean()).astype(np.float32)
+    def _unlikeness(self, agent: int, steps: Steps, temperature: float) -> np.ndarray:
+        """The JS kernel's reward: ``sum_j k(j, i) log D_ij``, over the sum of the kernel."""
+        closeness = js_kernel(self.divergence[agent], temperature) * (np.arange(len(self.divergence)) != agent)
+        logits = self.visitation.logits(np.concatenate([steps.states, steps.actions], axis=-1))
+        return pairwise_log_d(logits, agent) @ closeness / max(closeness.sum(), 1e-300)
+
+    def _advantages(self, rewards: np.ndarray, learner: Agent, rollout: Rollout) -> np.ndarray:
+        advantages = learner.exploration_advantages(rewards, rollout, self.visitation.emphasis[: len(self.behaviours.start)])
+        return advantages - advantages.mean()
+
+    def repulsion_advantages(self, agent: int, learner: Agent, rollout: Rollout, temperature: float) -> np.ndarray:
+        """``(steps, envs)``, centred: for being unlike the others."""
+        return self._advantages(self._unlikeness(agent, rollout.steps, temperature), learner, rollout)
+
+    def explorers_advantages(
+        self, explorers: Mapping[int, tuple[Agent, Rollout]], temperature: float, coef: float
+    ) -> Iterator[np.ndarray]:
+        """For each, those of novelty, of following its course, and of repulsion with weight ``coef``."""
+        expedition, coef = self.expedition, coef * self._use_js
+        frontier = expedition.to_frontier()
+        for agent, (learner, rollout) in explorers.items():
+            trail, course = self._trails[agent], None
+            if agent == self.roles.seeker:
+                course = expedition.to_prizes(np.concatenate(self.behaviours.samples[list(self.roles.teams)]), coef)
+            rewards = unit(expedition.novelty(trail))
+            if coef:
+                rewards += coef * unit(self._unlikeness(agent, rollout.steps, temperature))
+            guidance = expedition.guidance(course or frontier, trail, rollout.steps)
+            yield (1 - _GUIDANCE) * self._advantages(rewards, learner, rollout) + _GUIDANCE * guidance

@@ -56,5 +56,5 @@ def judge(rewards: Sequence[Rewards], record_returns: np.ndarray, roles: Roles, 
             finds[agent] = Find.RECORD
         elif each.peak > max(each.usual, (each.usual + high) / 2):
             new = behaviours.are_new(each.path, list(roles.teams))
-            finds[agent] = Find.PLACE if new[-1] else Find.WAY if new.any() else Find.NOTHING
+            finds[agent] = Find.PLACE if new[-1] else Find.WAY if new.any() and agent == roles.seeker else Find.NOTHING
     return finds

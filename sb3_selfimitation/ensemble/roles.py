@@ -12,9 +12,9 @@ from sb3_selfimitation.saving.state import Stateful
 # Times are pairs of episodes and steps, for each agent. Both must have passed.
 PATIENCE = 40, 10_000  # for which a new team is left alone, and a poor one is given to recover
 REVIEW = 10, 2_500  # for which an explorer may lag, and between two changes in the number of explorers
-GRACE = 3  # times PATIENCE without pay, after which one explorer retires for each further PATIENCE
-FRONTIER = 0.7  # an explorer with this share of the longest reach, and at least one step, is at a frontier
-STALLED, RISING = 0.05, 0.25  # a leader's progress at which all explorers are out, and at which only the scouts are
+GRACE = 3  # times PATIENCE without pay, after which half of the explorers retire with each further PATIENCE
+FRONTIER = 0.7  # an explorer with this share of the longest reach is at a frontier
+STALLED, RISING = 0.05, 0.25  # a leader's progress at which all explorers are out, and at which none is
 
 
 class Find(IntEnum):
@@ -43,7 +43,7 @@ class Move(NamedTuple):
 class Roles(Stateful):
     """A team is agents with the same weights, who learn as one. It is named after its captain, who stays until it ends.
 
-    All but the scouts start in one team. As that stops improving, its members leave to explore. An explorer that finds
+    All start in one team. As that stops improving, its members leave to explore. An explorer that finds
     something founds a team, which lasts while it is improving, or is good and unlike all better ones.
     """
 
@@ -62,8 +62,8 @@ class Roles(Stateful):
 
     def __init__(self, n_agents: int):
         self._n_scouts, self._most_explorers = max(1, n_agents // 8), n_agents - max(1, n_agents // 4)
-        self.exploring = np.arange(n_agents) >= max(1, n_agents - self._n_scouts)
-        self.captains = np.arange(n_agents) * self.exploring  # an explorer is its own
+        self.exploring = np.zeros(n_agents, bool)
+        self.captains = np.zeros(n_agents, int)  # an explorer is its own
         self.finds = np.zeros(n_agents, int)  # what each captain founded its team on
         self.curves: list[list[float]] = [[] for _ in range(n_agents)]
         self.ages, self.since_frontier, self.since_worthy = np.zeros((3, n_agents, 2))
@@ -74,6 +74,19 @@ class Roles(Stateful):
     def teams(self) -> dict[int, np.ndarray]:
         """The members of each, by captain."""
         return {captain: np.flatnonzero(self.captains == captain) for captain in set(self.captains[~self.exploring].tolist())}
+
+    @property
+    def seeker(self) -> int | None:
+        """The explorer that looks for other ways to the known rewards, while there are agents to follow one up."""
+        explorers = np.flatnonzero(self.exploring)
+        return int(explorers[0]) if len(explorers) > self._n_scouts and self._informed[~self.exploring].any() else None
+
+    def step_shares(self, scores: Scores) -> np.ndarray:
+        """Of each agent's update. A small team that has stalled loses more to the noise of its few steps than it gains."""
+        shares = np.ones(len(self.captains))
+        for captain, members in self.teams.items():
+            shares[members] = max(self._promise(captain, scores), np.sqrt(len(members) / len(shares)))
+        return shares
 
     def ranked(self, scores: Scores) -> tuple[list[int], np.ndarray]:
         """The captains and their teams' mean returns, best first."""
@@ -158,11 +171,12 @@ class Roles(Stateful):
         # Spare agents go where most is to be gained: to the leader, or to a record that is being followed up.
         contenders = [captain for captain in captains if captain == captains[0] or self.finds[captain] == Find.RECORD]
         most = max(promise[captain] for captain in contenders)
-        improving = most or any(promise[captain] and not self._is_new(captain) for captain in captains)
+        improving = most or any(promise[captain] == 1 and not self._is_new(captain) for captain in captains)
         if improving or not self._informed[captains].any():
             self.since_pay[:] = 0
         n_spare, n_retired = len(self.captains) - len(captains), max(0, int((self.since_pay / PATIENCE).min()) - GRACE)
-        n_explorers = max(self._n_scouts, min(n_spare, round((1 - most) * self._most_explorers)) - n_retired)
+        n_scouts = self._n_scouts * (most < 1 or any(map(self.is_on_trial, captains)))
+        n_explorers = min(n_spare, max(n_scouts, min(n_spare, round((1 - most) * self._most_explorers)) >> n_retired))
         sizes = dict.fromkeys(captains, 1)
         takers = [captain for captain in (contenders if most else captains) if promise[captain] > most / 2] or captains
         for spare in range(n_spare - n_explorers):
@@ -211,22 +225,24 @@ class Roles(Stateful):
     def _relocations(self, reach: np.ndarray, leader: int, rng: np.random.Generator) -> list[Move]:
         """Novelty is a local signal, so this is how it travels.
 
-        An explorer that has stalled on known ground copies one at a frontier, or starts afresh if there is none.
+        An explorer that has stalled on known ground copies one at a frontier.
         If nearly all are at a frontier, they may be running the same way for ever, so the last third start again from the
         leader, at most once per ``PATIENCE``.
         """
         out = self.exploring & self.ages.any(1)  # the others have only just been sent
+        out &= np.arange(len(out)) != self.seeker
         if not out.any():
             return []
-        at_frontier = out & (reach >= max(FRONTIER * reach[out].max(), 1))
+        at_frontier = out & (reach >= FRONTIER * reach[out].max())
         pioneers = np.flatnonzero(at_frontier)
         self.since_frontier[at_frontier] = 0
         stalled = np.flatnonzero(out & (self.since_frontier >= REVIEW).all(1))
         self.since_frontier[stalled] = 0
-        if not len(pioneers):
-            return [Move(int(agent), leader, Start.EXPLORE_AFRESH) for agent in stalled]
         moves = [Move(int(agent), int(rng.choice(pioneers)), Start.EXPLORE) for agent in stalled]
-        if len(pioneers) > 2 * self.exploring.sum() / 3 and (self.since_restart >= PATIENCE).all():
+        if (
+            len(pioneers) > 2 * (self.exploring.sum() - (self.seeker is not None)) / 3
+            and (self.since_restart >= PATIENCE).all()
+        ):
             self.since_restart[:] = 0
             restarts = pioneers[np.argsort(reach[pioneers])[: len(pioneers) // 3]]
             moves += [Move(int(agent), leader, Start.EXPLORE) for agent in restarts]

@@ -1,7 +1,8 @@
 """The members of a team keep the same weights, within a rank and across ranks."""
 
 import zlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,10 @@ import torch as th
 from stable_baselines3.common.policies import ActorCriticPolicy
 
 from sb3_selfimitation.engine.general import actor_parameters
+
+
+def _actor_snapshot(policy: ActorCriticPolicy) -> dict[str, th.Tensor]:
+    return {name: part.detach().clone() for name, part in actor_parameters(policy).items()}
 
 
 def fingerprint(policy: ActorCriticPolicy) -> int:
@@ -25,6 +30,16 @@ def assign(policies: Iterable[ActorCriticPolicy], weights: Mapping[str, th.Tenso
                 part.copy_(weights[name])
 
 
+@contextmanager
+def shortened_steps(shares: Mapping[ActorCriticPolicy, float]) -> Iterator[None]:
+    """Keep only this share of what each policy's actor learns in the context."""
+    starts = {policy: _actor_snapshot(policy) for policy, share in shares.items() if share < 1}
+    yield
+    for policy, start in starts.items():
+        now = policy.state_dict()
+        assign([policy], {name: th.lerp(part, now[name], float(shares[policy])) for name, part in start.items()})
+
+
 class SplitTeam:
     """A team with members on several ranks, each of which updates its own. Make it before they do.
 
@@ -37,7 +52,7 @@ class SplitTeam:
     def __init__(self, policies: Sequence[ActorCriticPolicy], crews: Mapping[int, int]):
         self._learners, self._policies = list(crews), [policies[learner] for learner in crews]
         self._shares = [size / sum(crews.values()) for size in crews.values()]
-        self._start = {name: part.detach().clone() for name, part in actor_parameters(self._policies[0]).items()}
+        self._start = _actor_snapshot(self._policies[0])
 
     @th.no_grad()
     def merge(self, divergences: Callable[[], np.ndarray]) -> None:

@@ -29,7 +29,7 @@ from sb3_selfimitation.ensemble.diversity import Diversity
 from sb3_selfimitation.ensemble.exchange import Exchange
 from sb3_selfimitation.ensemble.roles import Start
 from sb3_selfimitation.ensemble.shared_statistics import SharedStatistics
-from sb3_selfimitation.ensemble.sharing import SplitTeam, assign, fingerprint
+from sb3_selfimitation.ensemble.sharing import SplitTeam, assign, fingerprint, shortened_steps
 from sb3_selfimitation.envs import make_mujoco_vec_env
 from sb3_selfimitation.envs.registry import MUJOCO_IDS
 from sb3_selfimitation.experience.episodes import Episode
@@ -50,6 +50,7 @@ RULES = {
 }
 _AGENT_ARGUMENTS = (*SIPPO._rules, "policy_kwargs", "rollout_buffer_class", "rollout_buffer_kwargs", "device")
 _KL_SAMPLES = 1024
+_OVERSHOOT_FINE = 0.5
 _MIRROR_STEPS = 8192  # of each agent, between two exchanges of its whole state
 _RUN_ARGUMENTS = ("stats_window_size", "tensorboard_log", "verbose", "seed", "_init_setup_model")
 
@@ -303,19 +304,32 @@ class SVGDEnsemble(SIPPO):
         callback.on_rollout_end()
         return True
 
+    def _overshoot(self, envs: slice | np.ndarray) -> np.ndarray | float:
+        """How far actions lay outside their bounds, in half ranges, centred. Out there, noise explores nothing."""
+        if not isinstance(self.action_space, spaces.Box) or self.policy.squash_output:
+            return 0.0
+        scaled = self.agents[0]._agent.encoder.actions(self.rollout_buffer.actions[:, envs])
+        excess = np.maximum(np.abs(scaled) - 1, 0).sum(-1)
+        return excess - excess.mean()
+
     def _repel(self, learners: list[Agent], rollouts: list[Rollout]) -> None:
         """Explorers are repelled, or under the published rule all agents. The others' advantages are NaN."""
-        diversity, published = self._diversity, self.kernel == "js" and self.n_agents > 1 and not self._has_roles
-        coef = 1.0 if published else current_value(self.repulsion_coef, self)  # which weights the gradient instead
+        diversity, roles = self._diversity, self._diversity.roles
+        envs = {self._local.start + index: envs for index, envs in self._envs_by_agent().items()}
+        played = dict(zip(envs, zip(learners, rollouts, strict=True), strict=True))
         self._repulsion = np.full((self.n_steps, self.n_envs), np.nan, np.float32)
-        for (index, envs), learner, rollout in zip(self._envs_by_agent().items(), learners, rollouts, strict=True):
-            agent = self._local.start + index
-            if published or diversity.exploring[agent]:
-                self._repulsion[:, envs] = diversity.repulsion_advantages(agent, learner, rollout, self.temperature, coef)
-            if diversity.exploring[agent]:
-                learner.return_to_furthest(diversity.novelty.distances, diversity.reach[agent])
-            elif self._has_roles and diversity.roles.is_on_trial(diversity.captains[agent]):
+        if explorers := {agent: own for agent, own in played.items() if diversity.exploring[agent]}:
+            each = diversity.explorers_advantages(explorers, self.temperature, current_value(self.repulsion_coef, self))
+            for agent, advantages in zip(explorers, each, strict=True):
+                self._repulsion[:, envs[agent]] = advantages - _OVERSHOOT_FINE * self._overshoot(envs[agent])
+        for agent, (learner, rollout) in played.items():
+            if agent in explorers:
+                reach = np.inf if agent == roles.seeker else diversity.reach[agent]  # it has another aim than to go far
+                learner.return_to_furthest(diversity.expedition.rarity, reach)
+            elif self._has_roles and roles.is_on_trial(diversity.captains[agent]):
                 learner.return_to_find(rollout)
+            elif self.kernel == "js" and self.n_agents > 1 and not self._has_roles:
+                self._repulsion[:, envs[agent]] = diversity.repulsion_advantages(agent, learner, rollout, self.temperature)
 
     def _repulsion_by_row(self) -> np.ndarray:
         """Laid out as the buffer's advantages are, which ``get`` changes."""
@@ -343,7 +357,7 @@ class SVGDEnsemble(SIPPO):
     def _input_scale(self, networks: StackedNetworks) -> tuple[np.ndarray, np.ndarray] | None:
         space = self.observation_space
         raw_vectors = isinstance(space, spaces.Box) and len(space.shape) == 1 and not Normalization(self.env).active
-        return self._diversity.state_scale() if self._has_roles and raw_vectors else None
+        return self._diversity.expedition.visited.scale() if self._has_roles and raw_vectors else None
 
     def _coupling(self, networks: Networks) -> Coupling | None:
         if self.n_agents == 1 or self.kernel == "independent" or self._has_roles:
@@ -361,7 +375,9 @@ class SVGDEnsemble(SIPPO):
         buffer, advantages, repulsion = self.rollout_buffer, self.rollout_buffer.advantages, self._repulsion_by_row()
         if self._has_roles:  # an explorer follows its repulsion alone
             buffer.advantages = np.where(np.isnan(repulsion), advantages, repulsion)
-        super().train()
+        shares = self._diversity.roles.step_shares(self._diversity.scores) if self._has_roles else np.ones(self.n_agents)
+        with shortened_steps({policies[crew[0]]: shares[crew[0]] for crew in self._crews.local}):
+            super().train()
         buffer.advantages = advantages
         self._since_mirrored += self.n_steps * self.n_envs // self._n_local
         self._mirror(self._crews.by_learner, whole=self._since_mirrored >= _MIRROR_STEPS)

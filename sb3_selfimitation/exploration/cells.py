@@ -5,7 +5,9 @@ import numpy as np
 from sb3_selfimitation.saving.state import Stateful
 
 _MAX_SYMBOLS = 64  # a feature with no more values than this is a symbol, and each value is told apart
-_CROSSING_SHARE = 0.3  # of the steps may cross into another cell of the other features' grid
+# The share of the steps that may cross into another cell of the other features' grid, and how many times faster than the
+# slowest a feature may be before its cells are wider.
+_COARSE, _FINE = (0.3, 1), (0.6, 3)
 
 
 def _is_noise(after: np.ndarray, causes: np.ndarray) -> np.ndarray:
@@ -19,17 +21,20 @@ class Cells(Stateful):
 
     Continuous features are measured in their typical change per step, so units do not matter. Slow ones, such as
     positions, get finer cells than fast ones, such as joint speeds, of which any value is a few steps away.
+
+    :param fine: Whether cells should be about a step wide, in every feature that is not much faster than the slowest
     """
 
     saved = ("origin", "density", "is_exact")
 
-    def __init__(self, n_features: int):
+    def __init__(self, n_features: int, fine: bool = False):
+        self._crossing_share, self._parity = _FINE if fine else _COARSE
         self.origin, self.density = np.zeros((2, n_features), np.float32)  # cells per unit
         self.is_exact = False  # whether states in one cell differ only in what is left out
         self._salt = np.random.default_rng(0).integers(1 << 20, size=(n_features, 2)).astype(np.float64)
 
-    def fit(self, before: np.ndarray, actions: np.ndarray, after: np.ndarray) -> bool:
-        """Lay the grid for a sample of steps. Returns False, and keeps the grid, if the new one is much the same."""
+    def fit(self, before: np.ndarray, actions: np.ndarray, after: np.ndarray, tolerance: float = 2) -> bool:
+        """Lay the grid for a sample of steps. Returns False, and keeps the grid, if the new one is within that factor."""
         ordered = np.sort(after, axis=0)
         extent, gaps = ordered[-1] - ordered[0], np.diff(ordered, axis=0)
         distinct = gaps > 1e-4 * extent + 1e-6 * np.abs(ordered[-1])
@@ -50,13 +55,14 @@ class Cells(Stateful):
         density = np.where(used & symbolic, np.where(whole, 1, 1 / spacing), 0.0)
         if (smooth := used & ~symbolic).any():
             slowness = after[:, smooth].std(0) / strides[smooth].clip(1e-30)
-            density[smooth] = slowness / slowness.max() / strides[smooth].clip(1e-30)
+            density[smooth] = np.minimum(self._parity * slowness / slowness.max(), 1) / strides[smooth].clip(1e-30)
             ends = [(states[:, smooth] - origin[smooth]) * density[smooth] for states in (before, after)]
             scale = 1.0
-            while (np.rint(scale * ends[0]) != np.rint(scale * ends[1])).any(1).mean() > _CROSSING_SHARE:
+            while (np.rint(scale * ends[0]) != np.rint(scale * ends[1])).any(1).mean() > self._crossing_share:
                 scale *= 0.8
             density[smooth] *= scale
-        if self.density.any() and ((density > 2 * self.density) | (self.density > 2 * density)).mean() < 0.1:
+        changed = (density > tolerance * self.density) | (self.density > tolerance * density)
+        if self.density.any() and changed.mean() < 0.1:
             return False
         self.origin[:], self.density[:], self.is_exact = origin, density, not smooth.any()
         return True

@@ -26,6 +26,11 @@ def gae(rewards: np.ndarray, values: np.ndarray, bootstraps: np.ndarray, dones: 
     return discounted_sum(rewards + bootstraps - values, trace_decay * ~dones)
 
 
+def unit(values: np.ndarray) -> np.ndarray:
+    """With a mean of 0 and, unless all are equal, a standard deviation of 1."""
+    return (values - values.mean()) / (values.std() + 1e-9)
+
+
 def standardize_minibatches(advantages: np.ndarray, batch_size: int) -> np.ndarray:
     """Standardise each run of ``batch_size`` entries of the last axis, as PPO does. A run of one is left as it is."""
     n_whole = advantages.shape[-1] // batch_size * batch_size

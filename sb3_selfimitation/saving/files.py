@@ -20,7 +20,7 @@ from stable_baselines3.common.utils import get_system_info
 from sb3_selfimitation.saving import bytecode
 from sb3_selfimitation.saving.migrations import MIGRATIONS
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _VERSION_MEMBER, _STATE_MEMBER = "self_imitation_format", "self_imitation.pkl"
 
 type Location = str | os.PathLike | io.BufferedIOBase

@@ -79,5 +79,13 @@ def _from_1(kind: str, old: State) -> State:
     return old
 
 
+def _from_2(kind: str, old: State) -> State:
+    if kind != "SVGDEnsemble":
+        return old
+    diversity = old["diversity"]
+    expedition = {"visited": diversity["novelty"]} | _fresh("visits", "atlas", "n_celebrated", "reliability")
+    return old | {"diversity": _without(diversity, "novelty") | {"expedition": expedition}}
+
+
 # Each takes a file's kind and state from that format to the next.
-MIGRATIONS: dict[int, Callable[[str, State], State]] = {1: _from_1}
+MIGRATIONS: dict[int, Callable[[str, State], State]] = {1: _from_1, 2: _from_2}

@@ -63,7 +63,8 @@ else:
     # The first team is on both ranks. It earns nothing, so by the end most have left it to explore.
     gym.register("Empty-v0", "sb3_selfimitation.envs:DeceptiveMaze", max_episode_steps=150, kwargs={"goals": ()})
     model = SVGDEnsemble("MlpPolicy", "Empty-v0", **SMALL | {"n_steps": 512, "batch_size": 256}).learn(4096)
-    assert len({agent.policy.parameters_to_vector().tobytes() for agent in model.agents}) == 2
+    assert len({agent.policy.parameters_to_vector().tobytes() for agent in model.agents}) == 1
     model.learn(8192, reset_num_timesteps=False)
     assert model._diversity.exploring.sum() > 1
     Path(f"{name}_teams_{rank}").write_bytes(b"".join(agent.policy.parameters_to_vector().tobytes() for agent in model.agents))
+    Path(f"{name}_atlas_{rank}").write_bytes(model._diversity.expedition.atlas.links.tobytes())

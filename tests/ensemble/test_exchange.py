@@ -23,6 +23,7 @@ def test_two_ranks_match_one_process():
     # Each rank has seen at most 512 steps itself; the rest of its count came from the other.
     assert all(pickle.loads(Path(f"two_statistics_{rank}.pkl").read_bytes()).obs_rms.count > 700 for rank in (0, 1))
     assert Path("two_teams_0").read_bytes() == Path("two_teams_1").read_bytes()
+    assert Path("two_atlas_0").read_bytes() == Path("two_atlas_1").read_bytes() != b""
     for seeded in (False, True):  # with no seed, or one for each rank, they start alike and agree on the kernel
         assert Path(f"two_seed_{seeded}_0").read_bytes() == Path(f"two_seed_{seeded}_1").read_bytes()
 

@@ -12,7 +12,7 @@ from sb3_selfimitation.ensemble.behaviours import Behaviours
 from sb3_selfimitation.ensemble.crews import Crews
 from sb3_selfimitation.ensemble.roles import GRACE, PATIENCE, REVIEW, Find, Roles, Start
 from sb3_selfimitation.ensemble.scores import Scores
-from sb3_selfimitation.ensemble.sharing import SplitTeam
+from sb3_selfimitation.ensemble.sharing import SplitTeam, shortened_steps
 from sb3_selfimitation.plan import Plan
 
 PLACES = np.array([(1, 0), (0, 1), (-1, 0), (0, -1)], np.float32)
@@ -46,16 +46,16 @@ def stalled():
     return world
 
 
-def test_all_but_a_scout_learn_together_while_they_improve():
+def test_all_learn_together_while_they_improve():
     world = World()
-    assert all(world.play({0: (value, 0)}) == {0: 7} for value in range(2, 40))
+    assert all(world.play({0: (value, 0)}) == {0: 8} for value in range(2, 40))
 
 
 def test_a_record_draws_all_spare_agents_and_replaces_a_poor_leader(stalled):
     assert stalled.play({0: (10, 0)}, finds={3: Find.RECORD}) == {0: 1, 3: 6}
     assert {(move.source, move.start) for move in stalled.moves[:-1]} == {(3, Start.JOIN)}
     assert stalled.moves[-1] == (7, 3, Start.EXPLORE)  # the scout goes on from where the finder was
-    assert stalled.play({0: (10, 0), 3: (100, 1)}, 4) == {3: 7}
+    assert stalled.play({0: (10, 0), 3: (100, 1)}, 4) == {3: 8}
 
 
 def test_a_newer_record_takes_the_spare_agents_from_an_older_one(stalled):
@@ -88,9 +88,26 @@ def test_explorers_that_find_nothing_join_the_teams(stalled):
 
 def test_an_explorer_that_lags_copies_one_at_a_frontier(stalled):
     stalled.play({0: (10, 0)})
-    lagging, pioneer = np.flatnonzero(stalled.roles.exploring)[:-1], 7
+    lagging, pioneer = np.flatnonzero(stalled.roles.exploring)[1:-1], 7  # the first is the seeker
     stalled.play({0: (10, 0)}, reach=[1] * 7 + [5])
     assert stalled.moves == [(agent, pioneer, Start.EXPLORE) for agent in lagging]
+
+
+def test_a_small_team_takes_shorter_steps_once_it_has_stalled(stalled):
+    stalled.play({0: (10, 0)}, finds={3: Find.PLACE})
+    np.testing.assert_allclose(stalled.roles.step_shares(stalled.scores), [8**-0.5] + [1] * 7)
+    policy = SIPPO("MlpPolicy", "CartPole-v1", seed=0).policy
+    with shortened_steps({policy: 0.25}):
+        policy.action_net.bias.data += 1
+        policy.value_net.bias.data += 1
+    assert (policy.action_net.bias[0].item(), policy.value_net.bias.item()) == (0.25, 1)
+
+
+def test_one_stray_episode_neither_makes_nor_hides_a_difference():
+    behaviours = World().behaviours
+    behaviours.samples[:] = PLACES[[0, 1, 0, 0, 0, 0, 0, 0], None]
+    behaviours.samples[:2, :30] = PLACES[3]
+    assert behaviours.distinct([0, 1, 2]) == [0, 1]
 
 
 def test_noise_is_not_progress():
@@ -112,11 +129,11 @@ def test_crews_are_a_teams_members_on_one_rank():
 
 def test_a_team_makes_the_update_of_one_agent_with_all_its_envs():
     """Three of the four agents are a team. A single agent gets their part of the same rollout."""
-    capped = partial(Drift, reward=lambda state, _: min(state[0], 0))  # so that the scout finds nothing
-    env = partial(make_vec_env, lambda: gym.wrappers.ReshapeObservation(capped(), (3, 1)))  # not rescaled, as vectors are
+    env = partial(make_vec_env, lambda: gym.wrappers.ReshapeObservation(Drift(), (3, 1)))  # not rescaled, as vectors are
     ensemble = SVGDEnsemble("MlpPolicy", env(4), n_agents=4, **FAST)
     single = SIPPO("MlpPolicy", env(3), **FAST | {"batch_size": 3 * FAST["batch_size"]})
     single.policy.load_state_dict(ensemble.policy.state_dict())
+    ensemble.agents[3].policy.action_net.bias.data += 1
     ensemble.learn(1)
     assert list(ensemble._diversity.captains) == [0, 0, 0, 3]
     single._setup_learn(1)

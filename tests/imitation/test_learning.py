@@ -12,7 +12,6 @@ from sb3_selfimitation.experience.features import Encoder
 from sb3_selfimitation.experience.moments import Moments
 from sb3_selfimitation.experience.normalization import Normalization
 from sb3_selfimitation.experience.rollout import Rollout
-from sb3_selfimitation.exploration.novelty import ARCHIVE_SIZE, Novelty
 from sb3_selfimitation.exploration.visits import RARE
 from sb3_selfimitation.functional.logits import sigmoid
 from sb3_selfimitation.imitation.cloning import clone_best_episodes
@@ -120,18 +119,6 @@ def test_the_discriminator_learns_the_density_ratio():
         discriminator.fit(*(rng.normal(mean, 1, (1024, 1)).astype(np.float32) for mean in (0.5, -0.5)))
     x = np.array([[-1], [0], [1]], np.float32)
     np.testing.assert_allclose(sigmoid(discriminator.best_logits(x)), sigmoid(x[:, 0]), atol=0.05)
-
-
-def test_novelty_counts_steps_whatever_the_units():
-    walk = np.cumsum(np.random.default_rng(0).normal(size=(5001, 2)), axis=0).astype(np.float32)
-    rewards = []
-    for units in np.array([[1, 1], [1000, 0.001]], np.float32):
-        novelty = Novelty(2, np.random.default_rng(0))
-        novelty.visit(walk[:-1] * units, walk[1:] * units)
-        assert len(novelty.archive) == ARCHIVE_SIZE
-        rewards.append(novelty.distances(np.stack([walk[100], walk.max(0) + 20, walk.max(0) + 200]) * units))
-    np.testing.assert_allclose(*rewards, rtol=1e-2)
-    assert rewards[0][0] < rewards[0][1] < rewards[0][2]
 
 
 def test_exploring_does_not_keep_it_from_walking_a_long_way_without_a_slip():
