@@ -27,7 +27,7 @@ from sb3_selfimitation.envs.layouts import fewest_steps
 N_AGENTS, N_EPISODES = 8, 20
 METHODS = {"default": {}, "no-kernel": {"repulsion_coef": 0}, "independent": {"kernel": "independent"}, "single": {}}
 MUJOCO = {"n_steps": 128, "n_epochs": 5, "learning_rate": "lin_6e-4"}  # those of SIPPO in the Zoo
-SPARSE = {"n_steps": 128, "n_epochs": 5, "learning_rate": "lin_7e-4"}
+SPARSE = {"n_steps": 128, "n_epochs": 5, "learning_rate": 7e-4}
 type Row = dict[str, Any]
 
 

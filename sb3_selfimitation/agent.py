@@ -156,13 +156,13 @@ class Agent(Stateful):
 
     def mark_find(self) -> None:
         """As the founder of a team, keep the way to the largest reward that it has just been paid."""
-        episode = max(self.best.own_episodes, key=lambda episode: episode["rewards"].max())
-        rewards = episode["rewards"]
+        episode = max(self.best.own_episodes, key=lambda episode: self.signal.episode_merits(episode).max())
+        rewards = self.signal.episode_merits(episode)
         self.furthest.keep_way(episode, int(rewards.argmax()), float(rewards.max() + rewards.min()) / 2)
 
     def return_to_find(self, rollout: Rollout) -> None:
         """Clone that way while most episodes end without the reward. Lesser ones would else draw the team off it."""
-        peaks = rollout.rewards.max(0)[rollout.dones.any(0)]
+        peaks = self.signal.merits(rollout.rewards, rollout.terminated).max(0)[rollout.dones.any(0)]
         if len(peaks) and self.furthest.episodes and (missed := np.mean(peaks < self.furthest.returns[0])) > 0.5:
             self.plan = replace(self.plan, cloning=float(missed), clone_furthest=True)
 

@@ -31,8 +31,8 @@ class Behaviours(Stateful):
         self.strides, self.start, self.farthest = np.zeros((3, n_features), np.float32)
         self.n_updates = 0
 
-    def update(self, states: np.ndarray, next_states: np.ndarray, n_steps: int) -> bool:
-        """Take ``(agents, n, features)`` steps in order of time, and return whether the known world has grown.
+    def update(self, states: np.ndarray, next_states: np.ndarray, n_steps: int) -> None:
+        """Take ``(agents, n, features)`` steps in order of time.
 
         :param n_steps: The length of their rollout
         """
@@ -43,10 +43,8 @@ class Behaviours(Stateful):
         self.samples = np.concatenate([self.samples[:, n_new:], next_states[:, rows]], axis=1)
         np.maximum(self.strides, np.abs(next_states - states).max((0, 1)), out=self.strides)
         candidates = np.vstack([self.farthest, *next_states])
-        distances = np.linalg.norm(self._in_steps(candidates), axis=1)
-        self.farthest[:] = candidates[distances.argmax()]
+        self.farthest[:] = candidates[np.linalg.norm(self._in_steps(candidates), axis=1).argmax()]
         self.n_updates += 1
-        return bool(distances.max() > distances[0] + 1)
 
     def _in_steps(self, states: np.ndarray) -> np.ndarray:
         return (states - self.start) / np.where(self.strides > 0, self.strides, np.inf)

@@ -83,7 +83,8 @@ class Diversity(Stateful):
         sample = rollout.steps.take(np.divmod((places * rollout.dones.size).astype(int), rollout.dones.shape[1]))
         exploring, cells = self.exploring[crew[0]], None
         if self._explore:
-            self._trails[crew[0]] = self.expedition.trail(crew[0], rollout.steps)
+            merits = learner.signal.merits(rollout.rewards, rollout.terminated)
+            self._trails[crew[0]] = self.expedition.trail(crew[0], rollout.steps._replace(rewards=merits))
             cells = self._trails[crew[0]].summary()
         reach = float(np.quantile(self.expedition.rarity(sample.next_states), 0.9)) if exploring else 0.0
         informed = learner.signal.informed or not len(learner.signal.costs)
@@ -101,21 +102,22 @@ class Diversity(Stateful):
         states, actions, next_states = (np.stack([report.sample[field] for report in reports]) for field in range(3))
         returns = [report.returns for report in reports]
         record_returns = self.scores.update(returns)
-        new_ground = self.behaviours.update(states, next_states, len(rollouts[0].dones))
+        self.behaviours.update(states, next_states, len(rollouts[0].dones))
+        visitors, which = np.unique(self.captains, return_inverse=True)  # a team counts once
         if self._explore:
-            new_ground |= self.expedition.record([report.cells for report in by_learner if report.cells])
+            new_ground = self.expedition.record([report.cells for report in by_learner if report.cells])
             elapsed = np.array([(len(each.returns) / len(each.crew), n_steps) for each in reports])
-            roles.record(returns, elapsed, np.array([report.informed for report in reports]), new_ground)
+            informed = np.array([report.informed for report in reports])
+            roles.record(returns, elapsed, informed, new_ground, self.expedition.reliability)
             self._finds = judge([report.rewards for report in reports], record_returns, roles, self.behaviours)
             self.reach[:] = [report.reach for report in reports]
-            visitors = np.unique(roles.captains)  # a team counts once
             self.expedition.visited.add(np.concatenate(states[visitors]), np.concatenate(next_states[visitors]))
             # Explorers are told apart by where they go: to differ in actions alone is easy, and finds nothing.
             self.visitation.emphasis = np.pad(self.expedition.visited.emphasis(), (0, actions.shape[-1]))
             # A team that has settled hardly moves, and would shrink the cells.
             moving = roles.exploring | (not self.expedition.visits.next_fit)
             self._samples = [report.sample for report in by_learner if moving[report.crew[0]]]
-        self.divergence = self.visitation.fit(np.concatenate([states, actions], axis=-1))
+        self.divergence = self.visitation.fit(np.concatenate([states, actions], axis=-1)[visitors], visitors)[which][:, which]
 
     def reassign(self) -> list[Move]:
         """Change roles on what was last observed, and return the copies that this needs."""
@@ -129,9 +131,10 @@ class Diversity(Stateful):
 
     def _unlikeness(self, agent: int, steps: Steps, temperature: float) -> np.ndarray:
         """The JS kernel's reward: ``sum_j k(j, i) log D_ij``, over the sum of the kernel."""
-        closeness = js_kernel(self.divergence[agent], temperature) * (np.arange(len(self.divergence)) != agent)
-        logits = self.visitation.logits(np.concatenate([steps.states, steps.actions], axis=-1))
-        return pairwise_log_d(logits, agent) @ closeness / max(closeness.sum(), 1e-300)
+        visitors = np.unique(self.captains)
+        closeness = js_kernel(self.divergence[agent, visitors], temperature) * (visitors != agent)
+        logits = self.visitation.logits(np.concatenate([steps.states, steps.actions], axis=-1))[..., visitors]
+        return pairwise_log_d(logits, int(np.searchsorted(visitors, agent))) @ closeness / max(closeness.sum(), 1e-300)
 
     def _advantages(self, rewards: np.ndarray, learner: Agent, rollout: Rollout) -> np.ndarray:
         advantages = learner.exploration_advantages(rewards, rollout, self.visitation.emphasis[: len(self.behaviours.start)])

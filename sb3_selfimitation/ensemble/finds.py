@@ -32,13 +32,14 @@ class Rewards(NamedTuple):
 
 
 def rewards_of(learner: Agent, rollout: Rollout, exploring: bool) -> Rewards:
-    episodes, usual = learner.best.episodes, float(np.median(rollout.rewards))
-    known = np.concatenate([rollout.rewards.ravel(), *(episode["rewards"] for episode in episodes)])
+    merits, usual = learner.signal.episode_merits, float(np.median(rollout.rewards))
+    latest = learner.signal.merits(rollout.rewards, rollout.terminated)
+    known = np.concatenate([latest.ravel(), *map(merits, learner.best.episodes)])
     peak, path = -np.inf, None
     if exploring and (own := learner.best.own_episodes):
-        episode = max(own, key=lambda episode: episode["rewards"].max())
-        peak = float(episode["rewards"].max())
-        arrival = int(np.argmax(episode["rewards"] >= min(peak, (peak + usual) / 2)))
+        episode = max(own, key=lambda episode: merits(episode).max())
+        peak = float(merits(episode).max())
+        arrival = int(np.argmax(merits(episode) >= min(peak, (peak + usual) / 2)))
         steps = np.linspace(0, arrival, _PATH_POINTS).round().astype(int)
         path = learner.encoder.states(take(episode["observations"], steps), _PATH_POINTS)
     return Rewards(usual, float(known.min()), float(known.max()), peak, path)

@@ -68,7 +68,7 @@ class Roles(Stateful):
         self.curves: list[list[float]] = [[] for _ in range(n_agents)]
         self.ages, self.since_frontier, self.since_worthy = np.zeros((3, n_agents, 2))
         self.since_restart, self.since_pay, self.since_sizing = np.zeros((3, 2))
-        self._informed = np.ones(n_agents, bool)
+        self._informed, self._mapped = np.ones(n_agents, bool), 1.0
 
     @property
     def teams(self) -> dict[int, np.ndarray]:
@@ -107,15 +107,18 @@ class Roles(Stateful):
                 self.found_team(alike[0])
                 self.captains[alike] = alike[0]
 
-    def record(self, new_returns: list[list[float]], elapsed: np.ndarray, informed: np.ndarray, new_ground: bool) -> None:
+    def record(
+        self, new_returns: list[list[float]], elapsed: np.ndarray, informed: np.ndarray, new_ground: bool, mapped: float
+    ) -> None:
         """Take a rollout.
 
         :param new_returns: Those that count for each agent
         :param elapsed: Each agent's share of the episodes, and its steps
         :param informed: Whether each agent has been paid anything but a running cost
-        :param new_ground: Whether anyone went further than before
+        :param new_ground: Whether the atlas is growing
+        :param mapped: From 0 to 1: how well the atlas knows where the agents go
         """
-        self._informed = informed
+        self._informed, self._mapped = informed, mapped
         self.ages += elapsed
         self.since_worthy += elapsed
         self.since_frontier = (self.since_frontier + elapsed) * self.exploring[:, None]
@@ -142,6 +145,12 @@ class Roles(Stateful):
         progress = scores.progress(self.curves[captain], best=self.ranked(scores)[1][0])
         return float(np.interp(progress, (STALLED, RISING), (0, 1)))
 
+    def _headroom(self, captain: int, scores: Scores) -> float:
+        """Like a promise, for a team whose episodes are uneven: a plateau of that kind often ends. It counts where
+        explorers have no atlas to go by, and so are a long shot."""
+        unevenness = scores.unevenness(self.teams[captain]) * self._informed[captain]
+        return float(np.interp(unevenness, (STALLED, RISING), (0, 0.9)) * np.interp(self._mapped, (0.5, 0.9), (1, 0)))
+
     def _lasting(self, scores: Scores, behaviours: Behaviours) -> list[int]:
         """The captains of the teams that go on, best first."""
         captains, means = self.ranked(scores)
@@ -156,7 +165,8 @@ class Roles(Stateful):
         """Found a team on the best find, and return it. Lesser finds may take half of the explorers, other ways only one."""
         agent, n_explorers = int(finds.argmax()), self.exploring.sum()
         n_trials = sum(self.finds[each] != Find.NOTHING and self._promise(each, scores) == 1 for each in self.teams)
-        room = {Find.WAY: n_trials == 0, Find.PLACE: n_trials < n_explorers}.get(finds[agent]) and n_explorers > self._n_scouts
+        rooms = {Find.WAY: n_trials == 0 and len(self.teams) < len(finds) / 2, Find.PLACE: n_trials < n_explorers}
+        room = rooms.get(finds[agent]) and n_explorers > self._n_scouts
         if not (room or finds[agent] == Find.RECORD):
             return []
         if finds[agent] == Find.RECORD:  # it ends the trial of earlier records
@@ -168,17 +178,18 @@ class Roles(Stateful):
     def _sizes(self, captains: list[int], scores: Scores) -> dict[int, int]:
         """Of these teams, which are in order of merit. The other agents explore."""
         promise = {captain: self._promise(captain, scores) for captain in captains}
+        claims = {captain: max(promise[captain], self._headroom(captain, scores)) for captain in captains}
         # Spare agents go where most is to be gained: to the leader, or to a record that is being followed up.
         contenders = [captain for captain in captains if captain == captains[0] or self.finds[captain] == Find.RECORD]
-        most = max(promise[captain] for captain in contenders)
-        improving = most or any(promise[captain] == 1 and not self._is_new(captain) for captain in captains)
+        most = max(claims[captain] for captain in contenders)
+        improving = most == 1 or any(promise[captain] == 1 and not self._is_new(captain) for captain in captains)
         if improving or not self._informed[captains].any():
             self.since_pay[:] = 0
         n_spare, n_retired = len(self.captains) - len(captains), max(0, int((self.since_pay / PATIENCE).min()) - GRACE)
         n_scouts = self._n_scouts * (most < 1 or any(map(self.is_on_trial, captains)))
         n_explorers = min(n_spare, max(n_scouts, min(n_spare, round((1 - most) * self._most_explorers)) >> n_retired))
         sizes = dict.fromkeys(captains, 1)
-        takers = [captain for captain in (contenders if most else captains) if promise[captain] > most / 2] or captains
+        takers = [captain for captain in (contenders if most else captains) if claims[captain] > most / 2] or captains[::-1]
         for spare in range(n_spare - n_explorers):
             sizes[takers[spare % len(takers)]] += 1
         return sizes

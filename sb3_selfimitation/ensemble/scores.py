@@ -48,6 +48,12 @@ class Scores(Stateful):
         gains = means - self.baseline
         return (gains >= GOOD_SHARE * gains.max()) & (gains > 0) | (np.arange(len(means)) == means.argmax())
 
+    def unevenness(self, agents: np.ndarray) -> float:
+        """The spread of their recent returns, as a share of their gain. It is 0 without a gain."""
+        returns = [value for agent in agents for value in self.recent[agent]]
+        gain = np.mean(returns) - self.baseline if returns else 0.0
+        return float(np.std(returns) / gain) if gain > 0 else 0.0
+
     def progress(self, curve: list[float], best: float) -> float:
         """What a team gained in the later half of its life, as a share of the best gain. It is 0 if luck explains that much.
 

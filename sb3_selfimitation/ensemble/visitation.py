@@ -23,15 +23,19 @@ class Visitation(Stateful):
     def logits(self, features: np.ndarray) -> np.ndarray:
         return self.classifier(self.emphasis * self.inputs.standardize(features))
 
-    def fit(self, samples: np.ndarray) -> np.ndarray:
-        """Train on ``(agents, n, features)``, and return the JS divergence of each pair."""
+    def fit(self, samples: np.ndarray, agents: np.ndarray) -> np.ndarray:
+        """Train on ``(agents, n, features)`` of these agents, and return the JS divergence of each pair of them."""
         n_agents, n_samples, n_features = samples.shape
         self.inputs.update(samples)
+        if n_agents == 1:
+            return np.zeros((1, 1))
         inputs = self.emphasis * self.inputs.standardize(samples.reshape(-1, n_features))
         for _ in range(_EPOCHS):
             order = self.rng.permutation(len(inputs))[:_MAX_SAMPLES]
             for rows in np.array_split(order, -(-len(order) // _BATCH_SIZE)):
-                upstream = np.exp(log_softmax(self.classifier(inputs[rows])))
-                upstream[np.arange(len(rows)), rows // n_samples] -= 1
+                logits = self.classifier(inputs[rows])
+                upstream = np.zeros_like(logits)
+                upstream[:, agents] = np.exp(log_softmax(logits[:, agents]))
+                upstream[np.arange(len(rows)), agents[rows // n_samples]] -= 1
                 self.classifier.descend(upstream)
-        return js_divergence(self.classifier(inputs).reshape(n_agents, n_samples, n_agents))
+        return js_divergence(self.classifier(inputs)[:, agents].reshape(n_agents, n_samples, n_agents))

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from sb3_selfimitation.experience.episodes import Episode
 from sb3_selfimitation.experience.steps import Ages, Steps
 from sb3_selfimitation.saving.state import Stateful
 
@@ -78,6 +79,14 @@ class Signal(Stateful):
         self.since_gain = 0 if gains.any() else self.since_gain + steps.dones.size
         self.drought = max(self.since_gain, self.drought * 0.5 ** (int(gains.sum()) / _DROUGHT_HALF_LIFE))
         self.informed = bool(self.informed or gains.any() or losses.any())
+
+    def merits(self, rewards: np.ndarray, ends_early: np.ndarray) -> np.ndarray:
+        """The rewards, with one running cost refunded for an early end: a goal that only stops the cost is a gain too."""
+        return rewards - ends_early * (self.costs[1] if len(self.costs) else 0.0)
+
+    def episode_merits(self, episode: Episode) -> np.ndarray:
+        is_last = np.arange(len(episode["rewards"])) == len(episode["rewards"]) - 1
+        return self.merits(episode["rewards"], is_last * (episode["length"] < self.longest))
 
     @property
     def rates(self) -> tuple[float, float]:

@@ -51,7 +51,7 @@ def test_the_js_estimate_matches_known_divergences():
     rng, means = np.random.default_rng(0), np.array([0.0, 0.0, 1.5, 30.0])
     visitation = Visitation(1, 4, rng)
     for _ in range(80):
-        estimate = visitation.fit(rng.normal(means[:, None, None], 1, (4, 1024, 1)).astype(np.float32))
+        estimate = visitation.fit(rng.normal(means[:, None, None], 1, (4, 1024, 1)).astype(np.float32), np.arange(4))
     x = np.linspace(-8, 10, 4000)
     p, q = (np.exp(-((x - mean) ** 2) / 2) / np.sqrt(2 * np.pi) for mean in (0, 1.5))
     overlapping = np.sum(p * np.log(2 * p / (p + q))) * (x[1] - x[0])

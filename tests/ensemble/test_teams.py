@@ -18,6 +18,23 @@ from sb3_selfimitation.plan import Plan
 PLACES = np.array([(1, 0), (0, 1), (-1, 0), (0, -1)], np.float32)
 
 
+class Corridor(gym.Env):
+    """Every step costs 1, until the far end is reached."""
+
+    observation_space, action_space = gym.spaces.Discrete(8), gym.spaces.Discrete(2)
+
+    def __init__(self, length):
+        self.length = length
+
+    def reset(self, *, seed=None, options=None):
+        self.place = 0
+        return 0, {}
+
+    def step(self, action):
+        self.place = max(0, self.place + 2 * int(action) - 1)
+        return self.place, -1.0, self.place == self.length, False, {}
+
+
 class World:
     """Eight agents' roles. A test says what each team earns and where it is, and each round is one review."""
 
@@ -26,13 +43,13 @@ class World:
         self.scores.update([[0.0, -1.0, 1.0]] * 8)
         self.behaviours.strides[:], self.behaviours.farthest[:] = 0.02, PLACES[0]
 
-    def play(self, teams, n_rounds=1, finds=None, reach=None, informed=True):
+    def play(self, teams, n_rounds=1, finds=None, reach=None, informed=True, mapped=1.0, spread=0):
         for _ in range(n_rounds):
             earned = [teams.get(captain, (0, 0)) for captain in self.roles.captains]
-            returns = [[float(value)] * REVIEW[0] for value, _ in earned]
+            returns = [[value - spread, value + spread] * (REVIEW[0] // 2) for value, _ in earned]
             self.behaviours.samples[:] = PLACES[[place for _, place in earned], None]
             self.scores.update(returns)
-            self.roles.record(returns, np.tile(REVIEW, (8, 1)), np.full(8, informed), False)
+            self.roles.record(returns, np.tile(REVIEW, (8, 1)), np.full(8, informed), False, mapped)
             found = np.array([(finds or {}).get(agent, Find.NOTHING) for agent in range(8)])
             far = np.arange(8.0) + 100 if reach is None else np.array(reach)
             self.moves = self.roles.reassign(found, far, self.scores, self.behaviours, np.random.default_rng(0))
@@ -68,6 +85,11 @@ def test_learning_to_pay_less_of_a_running_cost_holds_back_no_explorers():
     assert all(world.play({0: (value, 0)}, informed=False) == {0: 2} for value in range(2, 40))
 
 
+@pytest.mark.parametrize(("mapped", "spread", "size"), [(0, 5, 7), (0, 0, 2), (1, 5, 2)])
+def test_explorers_without_an_atlas_leave_only_a_team_that_has_settled(mapped, spread, size):
+    assert World().play({0: (10, 0)}, 8, mapped=mapped, spread=spread) == {0: size}
+
+
 def test_a_good_team_survives_a_dip(stalled):
     stalled.play({0: (10, 0)}, finds={3: Find.PLACE})
     stalled.play({0: (10, 0), 3: (9, 1)}, 12)
@@ -83,7 +105,7 @@ def test_a_lesser_find_is_kept_if_it_is_good_and_different(stalled, earned, kept
 
 def test_explorers_that_find_nothing_join_the_teams(stalled):
     stalled.play({0: (10, 0)}, finds={3: Find.PLACE})
-    assert stalled.play({0: (10, 0), 3: (9, 1)}, (GRACE + 8) * PATIENCE[0] // REVIEW[0]) == {0: 4, 3: 3}
+    assert stalled.play({0: (10, 0), 3: (9, 1)}, (GRACE + 8) * PATIENCE[0] // REVIEW[0]) == {0: 3, 3: 4}
 
 
 def test_an_explorer_that_lags_copies_one_at_a_frontier(stalled):
@@ -186,6 +208,13 @@ def test_a_new_team_clones_the_way_to_its_find_while_its_episodes_miss_it():
     agent.mark_find()
     for peaks, strength in (([1, 1, 1, 10], 0.75), ([1, 1, 10, 10], 0)):
         agent.plan = Plan(clone_furthest=True)
-        agent.return_to_find(SimpleNamespace(rewards=np.array([peaks]), dones=np.ones((1, 4), bool)))
+        agent.return_to_find(SimpleNamespace(rewards=np.array([peaks]), terminated=False, dones=np.ones((1, 4), bool)))
         assert agent.lesson().strength == strength
     np.testing.assert_array_equal(agent.lesson().episodes.episodes[0]["actions"], find["actions"][:31])
+
+
+def test_a_goal_that_only_ends_a_running_cost_is_a_prize():
+    ensemble = SVGDEnsemble("MlpPolicy", make_vec_env(partial(Corridor, 4), 2), n_agents=2, **FAST).learn(4000)
+    atlas = ensemble._diversity.expedition.atlas
+    assert atlas.peaks[atlas.peaks > -1].tolist() == [0]
+    assert atlas.to_prizes(atlas.places[:1], 1) is not None
