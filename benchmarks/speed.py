@@ -2,7 +2,7 @@
 
 python -m benchmarks.speed [word]
 
-With a word, it only prints the rows of the first table whose names contain it.
+With a word, it only prints the rows of the first table whose names contain it. "ranks" writes that table alone.
 """
 
 import argparse
@@ -188,10 +188,10 @@ def peak_megabytes(algorithm: str, kind: str) -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 
 
-def ensemble_rate(n_agents: str) -> float:
+def ensemble_rate(n_agents: str, n_steps: str) -> float:
     model = SVGDEnsemble("MlpPolicy", "DeceptiveMaze-v0", n_agents=int(n_agents), n_steps=256, seed=SEED).learn(1)
     steps, start = model.num_timesteps, perf_counter()
-    return (model.learn(16 * steps, reset_num_timesteps=False).num_timesteps - steps) / (perf_counter() - start)
+    return (model.learn(int(n_steps), reset_num_timesteps=False).num_timesteps - steps) / (perf_counter() - start)
 
 
 def in_new_process(function: Callable[..., float], *arguments: str, launcher: tuple[str, ...] = ()) -> float:
@@ -202,8 +202,15 @@ def memory_row(kind: str) -> list[str]:
     return [f"`{kind}(5000)`", "yes", *rates(*(in_new_process(peak_megabytes, name, kind) for name in ("PPO", "SIPPO")))]
 
 
-def ranks_row(n_agents: str) -> list[str]:
-    return [n_agents, "yes", *rates(*(in_new_process(ensemble_rate, n_agents, launcher=each) for each in ((), TORCHRUN)))]
+def ranks_row(n_agents: int, n_steps: int) -> list[str]:
+    each = (in_new_process(ensemble_rate, str(n_agents), str(n_steps), launcher=launcher) for launcher in ((), TORCHRUN))
+    return [str(n_agents), f"{n_steps:,}", *rates(*each)]
+
+
+def ranks_table() -> str:
+    """The short run is one team throughout. The long ones explore too."""
+    rows = (partial(ranks_row, *size) for size in ((8, 250_000), (64, 250_000), (64, 1_000_000)))
+    return table(["Agents", "Steps", "1 rank, steps/s", "2 ranks", "Ratio"], *rows)
 
 
 def table(header: list[str], *makers: Callable[[], list[str]]) -> str:
@@ -231,6 +238,9 @@ def main() -> None:
         if os.environ.get("RANK", "0") == "0":
             print(result)
         return
+    if options.word == "ranks":
+        fill_tables(DOCS / "speed.md", {"ranks": f"{ranks_table()}\n\n{setting()}"})
+        return
     header = ["Case", "Same env", "Stock, steps/s", "Ours", "Ratio", "µs per step outside the env", "Our time in physics"]
     cases = [partial(speed_row, name, case) for name, case in CASES.items() if options.word in name]
     if options.word:
@@ -241,8 +251,7 @@ def main() -> None:
     memory_header = ["Observations", "Same env", "PPO, MB", "SIPPO", "Ratio"]
     tables["memory"] = table(memory_header, *(partial(memory_row, kind) for kind in ("Discrete", "Box")))
     tables["speed"] = table(header, *cases, zoo_row)
-    ranks_header = ["Agents", "Same env", "1 rank, steps/s", "2 ranks", "Ratio"]
-    tables["ranks"] = table(ranks_header, *(partial(ranks_row, n_agents) for n_agents in ("8", "64")))
+    tables["ranks"] = ranks_table()
     fill_tables(DOCS / "speed.md", tables)
 
 

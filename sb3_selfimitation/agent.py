@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
 
 from sb3_selfimitation import arguments, evidence
@@ -147,6 +148,12 @@ class Agent(Stateful):
         """Advantages of rewards that an ensemble pays. Their critic sees each feature scaled by its ``emphasis``."""
         states, next_states = (emphasis * array for array in self.adapter.standardized_states(rollout))
         return self.adapter.streams["novelty"].advantages(rewards, states, next_states, rollout)
+
+    def overshoot(self, actions: np.ndarray) -> np.ndarray:
+        """How far each sampled action lay outside its bounds, in half ranges. There, noise tries nothing."""
+        if not isinstance(self.policy.action_space, spaces.Box) or self.policy.squash_output:
+            return np.zeros(actions.shape[:2])
+        return np.maximum(np.abs(self.encoder.actions(actions)) - 1, 0).sum(-1)
 
     def return_to_furthest(self, distances: Callable[[np.ndarray], np.ndarray], reach: float) -> None:
         """As an explorer, clone the way to the furthest state that it has seen, if it does not usually get that far."""

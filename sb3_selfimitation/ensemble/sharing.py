@@ -1,7 +1,7 @@
 """The members of a team keep the same weights, within a rank and across ranks."""
 
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,6 +10,9 @@ import torch as th
 from stable_baselines3.common.policies import ActorCriticPolicy
 
 from sb3_selfimitation.engine.general import actor_parameters
+from sb3_selfimitation.ensemble.exchange import Exchange
+from sb3_selfimitation.saving.state import FRESH
+from sb3_selfimitation.sippo import SIPPO
 
 
 def _actor_snapshot(policy: ActorCriticPolicy) -> dict[str, th.Tensor]:
@@ -28,6 +31,28 @@ def assign(policies: Iterable[ActorCriticPolicy], weights: Mapping[str, th.Tenso
         for name, part in policy.state_dict().items():
             if name in weights and name not in kept:
                 part.copy_(weights[name])
+
+
+def mirror(agents: Sequence[SIPPO], which: Collection[int], exchange: Exchange, whole: bool) -> None:
+    """Bring every rank's copy of these agents up to date, so that rank 0 can evaluate and save without asking.
+
+    :param whole: Whether to send more than the weights: the optimiser, the stored episodes and the other networks
+    """
+    if exchange.n_ranks == 1 or not which:
+        return
+    own = {index: agents[index] for index in range(len(agents))[exchange.share_of(len(agents))] if index in which}
+    states = {
+        index: (agent.get_parameters(), agent._extra_state() | {"demonstrations": FRESH})  # which all ranks have
+        if whole
+        else ({"policy": agent.policy.state_dict()}, None)
+        for index, agent in own.items()
+    }
+    for of_rank in exchange.collect(states):
+        for index in of_rank.keys() - own.keys():
+            parameters, rest = of_rank[index]
+            agents[index].set_parameters(parameters, exact_match=whole)
+            if whole:
+                agents[index]._load_extra_state(rest)
 
 
 @contextmanager

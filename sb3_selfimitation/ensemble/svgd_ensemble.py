@@ -29,7 +29,7 @@ from sb3_selfimitation.ensemble.diversity import Diversity
 from sb3_selfimitation.ensemble.exchange import Exchange
 from sb3_selfimitation.ensemble.roles import Start
 from sb3_selfimitation.ensemble.shared_statistics import SharedStatistics
-from sb3_selfimitation.ensemble.sharing import SplitTeam, assign, fingerprint, shortened_steps
+from sb3_selfimitation.ensemble.sharing import SplitTeam, assign, fingerprint, mirror, shortened_steps
 from sb3_selfimitation.envs import make_mujoco_vec_env
 from sb3_selfimitation.envs.registry import MUJOCO_IDS
 from sb3_selfimitation.experience.episodes import Episode
@@ -38,7 +38,6 @@ from sb3_selfimitation.experience.rollout import Rollout
 from sb3_selfimitation.functional.losses import approx_kl
 from sb3_selfimitation.functional.svgd import js_kernel, rbf_kernel
 from sb3_selfimitation.saving.files import Location
-from sb3_selfimitation.saving.state import FRESH
 from sb3_selfimitation.sippo import SIPPO
 
 RULES = {
@@ -304,14 +303,6 @@ class SVGDEnsemble(SIPPO):
         callback.on_rollout_end()
         return True
 
-    def _overshoot(self, envs: slice | np.ndarray) -> np.ndarray | float:
-        """How far actions lay outside their bounds, in half ranges, centred. Out there, noise explores nothing."""
-        if not isinstance(self.action_space, spaces.Box) or self.policy.squash_output:
-            return 0.0
-        scaled = self.agents[0]._agent.encoder.actions(self.rollout_buffer.actions[:, envs])
-        excess = np.maximum(np.abs(scaled) - 1, 0).sum(-1)
-        return excess - excess.mean()
-
     def _repel(self, learners: list[Agent], rollouts: list[Rollout]) -> None:
         """Explorers are repelled, or under the published rule all agents. The others' advantages are NaN."""
         diversity, roles = self._diversity, self._diversity.roles
@@ -321,7 +312,8 @@ class SVGDEnsemble(SIPPO):
         if explorers := {agent: own for agent, own in played.items() if diversity.exploring[agent]}:
             each = diversity.explorers_advantages(explorers, self.temperature, current_value(self.repulsion_coef, self))
             for agent, advantages in zip(explorers, each, strict=True):
-                self._repulsion[:, envs[agent]] = advantages - _OVERSHOOT_FINE * self._overshoot(envs[agent])
+                overshoot = explorers[agent][0].overshoot(self.rollout_buffer.actions[:, envs[agent]])
+                self._repulsion[:, envs[agent]] = advantages - _OVERSHOOT_FINE * (overshoot - overshoot.mean())
         for agent, (learner, rollout) in played.items():
             if agent in explorers:
                 reach = np.inf if agent == roles.seeker else diversity.reach[agent]  # it has another aim than to go far
@@ -426,25 +418,7 @@ class SVGDEnsemble(SIPPO):
         self._regroup()
 
     def _mirror(self, agents: Collection[int], whole: bool) -> None:
-        """Bring every rank's copy of these agents up to date, so that rank 0 can evaluate and save without asking.
-
-        :param whole: Whether to send more than the weights: the optimiser, the stored episodes and the other networks
-        """
-        if self._exchange.n_ranks == 1 or not agents:
-            return
-        own = {index: self.agents[index] for index in range(self.n_agents)[self._local] if index in agents}
-        states = {
-            index: (agent.get_parameters(), agent._extra_state() | {"demonstrations": FRESH})  # which all ranks have
-            if whole
-            else ({"policy": agent.policy.state_dict()}, None)
-            for index, agent in own.items()
-        }
-        for of_rank in self._exchange.collect(states):
-            for index in of_rank.keys() - own.keys():
-                parameters, rest = of_rank[index]
-                self.agents[index].set_parameters(parameters, exact_match=whole)
-                if whole:
-                    self.agents[index]._load_extra_state(rest)
+        mirror(self.agents, agents, self._exchange, whole)
 
     def credit(self, observations: Any, actions: Any, rewards: Any) -> np.ndarray:
         """That of the best agent. See ``SIPPO.credit``."""
