@@ -1,7 +1,6 @@
 """A policy, its reward sources, its plan and its generators."""
 
 from collections.abc import Callable, Mapping, Sequence
-from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +12,7 @@ from sb3_selfimitation import arguments, evidence
 from sb3_selfimitation.adapters.rollout import RolloutAdapter, Targets
 from sb3_selfimitation.credit.ending import Ending
 from sb3_selfimitation.credit.redistribution import Redistribution
+from sb3_selfimitation.engine.weights import copy_policy
 from sb3_selfimitation.experience.episodes import STORAGE_BYTES, Episode, EpisodeAssembler
 from sb3_selfimitation.experience.features import Encoder, Layout
 from sb3_selfimitation.experience.moments import Moments
@@ -179,21 +179,17 @@ class Agent(Stateful):
         for part in policy.action_net.parameters():
             part.data *= 0.01 if part.requires_grad else 1
 
-    def _copy_policy(self, other: Agent) -> None:
-        self.policy.load_state_dict(other.policy.state_dict())
-        self.policy.optimizer.load_state_dict(deepcopy(other.policy.optimizer.state_dict()))
-
     def become(self, other: Agent) -> None:
         """Take over all that another agent has learned, but draw other random numbers."""
         seed = int(self.rng.integers(2**32))
-        self._copy_policy(other)
+        copy_policy(other.policy, self.policy)
         self.load_state_dict(other.state_dict() | {"demonstrations": FRESH})  # it has the same ones
         self.reseed(seed)
         self.interrupt()
 
     def copy_from(self, other: Agent) -> None:
         """Go on exploring from where another agent is."""
-        self._copy_policy(other)
+        copy_policy(other.policy, self.policy)
         self.furthest.load_state_dict(other.furthest.state_dict())
         self.state_moments.load_state_dict(other.state_moments.state_dict())
         self.adapter.streams["novelty"].load_state_dict(other.adapter.streams["novelty"].state_dict())

@@ -1,7 +1,7 @@
 """The members of a team keep the same weights, within a rank and across ranks."""
 
 import zlib
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,6 +10,7 @@ import torch as th
 from stable_baselines3.common.policies import ActorCriticPolicy
 
 from sb3_selfimitation.engine.general import actor_parameters
+from sb3_selfimitation.engine.weights import assign
 from sb3_selfimitation.ensemble.exchange import Exchange
 from sb3_selfimitation.saving.state import FRESH
 from sb3_selfimitation.sippo import SIPPO
@@ -22,15 +23,6 @@ def _actor_snapshot(policy: ActorCriticPolicy) -> dict[str, th.Tensor]:
 def fingerprint(policy: ActorCriticPolicy) -> int:
     """Equal for policies with the same weights."""
     return zlib.crc32(b"".join(part.numpy(force=True).tobytes() for part in policy.parameters()))
-
-
-def assign(policies: Iterable[ActorCriticPolicy], weights: Mapping[str, th.Tensor]) -> None:
-    """A weight that its user has frozen, or whose gradient they edit, is left alone."""
-    for policy in policies:
-        kept = {name for name, part in policy.named_parameters() if not part.requires_grad or part._backward_hooks}
-        for name, part in policy.state_dict().items():
-            if name in weights and name not in kept:
-                part.copy_(weights[name])
 
 
 def mirror(agents: Sequence[SIPPO], which: Collection[int], exchange: Exchange, whole: bool) -> None:

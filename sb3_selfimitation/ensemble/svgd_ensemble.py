@@ -23,13 +23,14 @@ from sb3_selfimitation.engine.networks import Networks
 from sb3_selfimitation.engine.stacked import StackedNetworks
 from sb3_selfimitation.engine.threads import blas_threads
 from sb3_selfimitation.engine.update import Batch, Coupling
+from sb3_selfimitation.engine.weights import assign
 from sb3_selfimitation.ensemble.coupling import SteinDirection
 from sb3_selfimitation.ensemble.crews import Crews
 from sb3_selfimitation.ensemble.diversity import Diversity
 from sb3_selfimitation.ensemble.exchange import Exchange
 from sb3_selfimitation.ensemble.roles import Start
 from sb3_selfimitation.ensemble.shared_statistics import SharedStatistics
-from sb3_selfimitation.ensemble.sharing import SplitTeam, assign, fingerprint, mirror, shortened_steps
+from sb3_selfimitation.ensemble.sharing import SplitTeam, fingerprint, mirror, shortened_steps
 from sb3_selfimitation.envs import make_mujoco_vec_env
 from sb3_selfimitation.envs.registry import MUJOCO_IDS
 from sb3_selfimitation.experience.episodes import Episode

@@ -138,7 +138,7 @@ def test_an_ensemble_trains_with_one_edited_agent(edit):
 @pytest.mark.parametrize("still", [lambda part: part.register_hook(lambda g: 0 * g), lambda part: part.requires_grad_(False)])
 def test_other_agents_do_not_move_a_weight_that_is_kept_still(still):
     model = ensemble()
-    kept, other = (agent.policy.action_net.weight for agent in model.agents)
+    other, kept = (agent.policy.action_net.weight for agent in model.agents)  # the first is the captain
     still(kept)
     before = kept.detach().clone()
     model.learn(128)

@@ -31,7 +31,7 @@ def test_a_bad_minibatch_is_skipped_and_the_others_train(algorithm, policy, opti
     model = algorithm(policy, make_vec_env("CartPole-v1", 2), **kwargs)
     before = weights(model)
     with pytest.warns(RuntimeWarning, match="gradient was skipped"):
-        model.learn(1, Watch(rollout_end=lambda _: model.rollout_buffer.returns[0].fill(bad)))
+        model.learn(1, Watch(rollout_end=lambda _: model.rollout_buffer.returns[0, :1].fill(bad)))
     assert_finite(model)
     assert not np.array_equal(weights(model), before)
 
