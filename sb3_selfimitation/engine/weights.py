@@ -7,10 +7,15 @@ import torch as th
 from stable_baselines3.common.policies import BasePolicy
 
 
+def kept_still(policy: BasePolicy) -> set[str]:
+    """The weights that its user has frozen, or whose gradient they edit."""
+    return {name for name, part in policy.named_parameters() if not part.requires_grad or part._backward_hooks}
+
+
 def assign(policies: Iterable[BasePolicy], weights: Mapping[str, th.Tensor]) -> None:
-    """A weight that its user has frozen, or whose gradient they edit, is left alone."""
+    """Those that are kept still are left alone."""
     for policy in policies:
-        kept = {name for name, part in policy.named_parameters() if not part.requires_grad or part._backward_hooks}
+        kept = kept_still(policy)
         for name, part in policy.state_dict().items():
             if name in weights and name not in kept:
                 part.copy_(weights[name])

@@ -10,7 +10,7 @@ import torch as th
 from stable_baselines3.common.policies import ActorCriticPolicy
 
 from sb3_selfimitation.engine.general import actor_parameters
-from sb3_selfimitation.engine.weights import assign
+from sb3_selfimitation.engine.weights import assign, kept_still
 from sb3_selfimitation.ensemble.exchange import Exchange
 from sb3_selfimitation.saving.state import FRESH
 from sb3_selfimitation.sippo import SIPPO
@@ -20,9 +20,12 @@ def _actor_snapshot(policy: ActorCriticPolicy) -> dict[str, th.Tensor]:
     return {name: part.detach().clone() for name, part in actor_parameters(policy).items()}
 
 
-def fingerprint(policy: ActorCriticPolicy) -> int:
-    """Equal for policies with the same weights."""
-    return zlib.crc32(b"".join(part.numpy(force=True).tobytes() for part in policy.parameters()))
+def fingerprints(policies: Sequence[ActorCriticPolicy], local: slice) -> np.ndarray:
+    """Of the local ones. They are equal for the same weights, apart from any that only some policies keep still."""
+    still = list(map(kept_still, policies))
+    ignored = set.union(*still) - set.intersection(*still)
+    each = ([part for name, part in policy.named_parameters() if name not in ignored] for policy in policies[local])
+    return np.array([zlib.crc32(b"".join(part.numpy(force=True).tobytes() for part in parts)) for parts in each])
 
 
 def mirror(agents: Sequence[SIPPO], which: Collection[int], exchange: Exchange, whole: bool) -> None:

@@ -30,7 +30,7 @@ from sb3_selfimitation.ensemble.diversity import Diversity
 from sb3_selfimitation.ensemble.exchange import Exchange
 from sb3_selfimitation.ensemble.roles import Start
 from sb3_selfimitation.ensemble.shared_statistics import SharedStatistics
-from sb3_selfimitation.ensemble.sharing import SplitTeam, fingerprint, mirror, shortened_steps
+from sb3_selfimitation.ensemble.sharing import SplitTeam, fingerprints, mirror, shortened_steps
 from sb3_selfimitation.envs import make_mujoco_vec_env
 from sb3_selfimitation.envs.registry import MUJOCO_IDS
 from sb3_selfimitation.experience.episodes import Episode
@@ -235,8 +235,8 @@ class SVGDEnsemble(SIPPO):
             self._follow_learners()
 
     def _split_edited_teams(self) -> None:
-        fingerprints = np.array([fingerprint(agent.policy) for agent in self._local_agents()])
-        self._diversity.roles.split_unlike(self._exchange.concatenate(fingerprints))
+        own = fingerprints([agent.policy for agent in self.agents], self._local)
+        self._diversity.roles.split_unlike(self._exchange.concatenate(own))
         self._regroup()
 
     def _regroup(self) -> None:
