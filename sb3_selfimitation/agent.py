@@ -161,10 +161,14 @@ class Agent(Stateful):
         lead = self.furthest.returns.max(initial=0) / reach
         self.plan = Plan(cloning=float(np.clip(lead - 1, 0, 1)), clone_furthest=True)
 
+    def best_paid(self) -> tuple[Episode, np.ndarray]:
+        """Its own stored episode with the step of greatest merit, and the merits of its steps."""
+        each = [(episode, self.signal.episode_merits(episode)) for episode in self.best.own_episodes]
+        return max(each, key=lambda pair: pair[1].max())
+
     def mark_find(self) -> None:
         """As the founder of a team, keep the way to the largest reward that it has just been paid."""
-        episode = max(self.best.own_episodes, key=lambda episode: self.signal.episode_merits(episode).max())
-        rewards = self.signal.episode_merits(episode)
+        episode, rewards = self.best_paid()
         self.furthest.keep_way(episode, int(rewards.argmax()), float(rewards.max() + rewards.min()) / 2)
 
     def return_to_find(self, rollout: Rollout) -> None:

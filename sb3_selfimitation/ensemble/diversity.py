@@ -1,6 +1,6 @@
 """Once a rollout: score the agents, measure how alike they are, and work out what pushes them apart."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from sb3_selfimitation.ensemble.visitation import Visitation
 from sb3_selfimitation.experience.features import Encoder
 from sb3_selfimitation.experience.rollout import Rollout
 from sb3_selfimitation.experience.steps import Steps
-from sb3_selfimitation.exploration.atlas import Survey
+from sb3_selfimitation.exploration.atlas import Course, Survey
 from sb3_selfimitation.functional.advantages import unit
 from sb3_selfimitation.functional.svgd import js_kernel, pairwise_log_d
 from sb3_selfimitation.saving.state import Stateful
@@ -137,25 +137,23 @@ class Diversity(Stateful):
         return pairwise_log_d(logits, int(np.searchsorted(visitors, agent))) @ closeness / max(closeness.sum(), 1e-300)
 
     def _advantages(self, rewards: np.ndarray, learner: Agent, rollout: Rollout) -> np.ndarray:
-        advantages = learner.exploration_advantages(rewards, rollout, self.visitation.emphasis[: len(self.behaviours.start)])
+        emphasis = self.visitation.emphasis[: rollout.steps.states.shape[-1]]
+        advantages = learner.exploration_advantages(rewards, rollout, emphasis)
         return advantages - advantages.mean()
 
     def repulsion_advantages(self, agent: int, learner: Agent, rollout: Rollout, temperature: float) -> np.ndarray:
         """``(steps, envs)``, centred: for being unlike the others."""
         return self._advantages(self._unlikeness(agent, rollout.steps, temperature), learner, rollout)
 
-    def explorers_advantages(
-        self, explorers: Mapping[int, tuple[Agent, Rollout]], temperature: float, coef: float
-    ) -> Iterator[np.ndarray]:
-        """For each, those of novelty, of following its course, and of repulsion with weight ``coef``."""
-        expedition, coef = self.expedition, coef * self._use_js
-        frontier = expedition.to_frontier()
-        for agent, (learner, rollout) in explorers.items():
-            trail, course = self._trails[agent], None
-            if agent == self.roles.seeker:
-                course = expedition.to_prizes(np.concatenate(self.behaviours.samples[list(self.roles.teams)]), coef)
-            rewards = unit(expedition.novelty(trail))
-            if coef:
-                rewards += coef * unit(self._unlikeness(agent, rollout.steps, temperature))
-            guidance = expedition.guidance(course or frontier, trail, rollout.steps)
-            yield (1 - _GUIDANCE) * self._advantages(rewards, learner, rollout) + _GUIDANCE * guidance
+    def explorer_advantages(
+        self, agent: int, learner: Agent, rollout: Rollout, frontier: Course, temperature: float, coef: float
+    ) -> np.ndarray:
+        """Those of novelty, of following its course, and of repulsion with weight ``coef``."""
+        expedition, coef, trail, course = self.expedition, coef * self._use_js, self._trails[agent], None
+        if agent == self.roles.seeker:
+            course = expedition.to_prizes(np.concatenate(self.behaviours.samples[list(self.roles.teams)]), coef)
+        rewards = unit(expedition.novelty(trail))
+        if coef:
+            rewards += coef * unit(self._unlikeness(agent, rollout.steps, temperature))
+        guidance = expedition.guidance(course or frontier, trail, rollout.steps)
+        return (1 - _GUIDANCE) * self._advantages(rewards, learner, rollout) + _GUIDANCE * guidance

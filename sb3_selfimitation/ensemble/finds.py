@@ -32,14 +32,14 @@ class Rewards(NamedTuple):
 
 
 def rewards_of(learner: Agent, rollout: Rollout, exploring: bool) -> Rewards:
-    merits, usual = learner.signal.episode_merits, float(np.median(rollout.rewards))
-    latest = learner.signal.merits(rollout.rewards, rollout.terminated)
-    known = np.concatenate([latest.ravel(), *map(merits, learner.best.episodes)])
+    signal, usual = learner.signal, float(np.median(rollout.rewards))
+    latest = signal.merits(rollout.rewards, rollout.terminated)
+    known = np.concatenate([latest.ravel(), *map(signal.episode_merits, learner.best.episodes)])
     peak, path = -np.inf, None
-    if exploring and (own := learner.best.own_episodes):
-        episode = max(own, key=lambda episode: merits(episode).max())
-        peak = float(merits(episode).max())
-        arrival = int(np.argmax(merits(episode) >= min(peak, (peak + usual) / 2)))
+    if exploring and learner.best.own_episodes:
+        episode, merits = learner.best_paid()
+        peak = float(merits.max())
+        arrival = int(np.argmax(merits >= min(peak, (peak + usual) / 2)))
         steps = np.linspace(0, arrival, _PATH_POINTS).round().astype(int)
         path = learner.encoder.states(take(episode["observations"], steps), _PATH_POINTS)
     return Rewards(usual, float(known.min()), float(known.max()), peak, path)

@@ -1,7 +1,7 @@
 """The ensemble as an SB3 algorithm."""
 
 from collections import deque
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -288,7 +288,7 @@ class SVGDEnsemble(SIPPO):
         progress_bar: bool = False,
     ) -> Self:
         super().learn(total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar)
-        self._mirror(self._crews.by_learner, whole=True)
+        mirror(self.agents, self._crews.by_learner, self._exchange, whole=True)
         return self
 
     def collect_rollouts(
@@ -307,22 +307,21 @@ class SVGDEnsemble(SIPPO):
     def _repel(self, learners: list[Agent], rollouts: list[Rollout]) -> None:
         """Explorers are repelled, or under the published rule all agents. The others' advantages are NaN."""
         diversity, roles = self._diversity, self._diversity.roles
-        envs = {self._local.start + index: envs for index, envs in self._envs_by_agent().items()}
-        played = dict(zip(envs, zip(learners, rollouts, strict=True), strict=True))
+        frontier = diversity.expedition.to_frontier() if diversity.exploring[self._local].any() else None
+        coef = current_value(self.repulsion_coef, self)
         self._repulsion = np.full((self.n_steps, self.n_envs), np.nan, np.float32)
-        if explorers := {agent: own for agent, own in played.items() if diversity.exploring[agent]}:
-            each = diversity.explorers_advantages(explorers, self.temperature, current_value(self.repulsion_coef, self))
-            for agent, advantages in zip(explorers, each, strict=True):
-                overshoot = explorers[agent][0].overshoot(self.rollout_buffer.actions[:, envs[agent]])
-                self._repulsion[:, envs[agent]] = advantages - _OVERSHOOT_FINE * (overshoot - overshoot.mean())
-        for agent, (learner, rollout) in played.items():
-            if agent in explorers:
+        for (index, envs), learner, rollout in zip(self._envs_by_agent().items(), learners, rollouts, strict=True):
+            agent = self._local.start + index
+            if frontier and diversity.exploring[agent]:
+                advantages = diversity.explorer_advantages(agent, learner, rollout, frontier, self.temperature, coef)
+                overshoot = learner.overshoot(self.rollout_buffer.actions[:, envs])
+                self._repulsion[:, envs] = advantages - _OVERSHOOT_FINE * (overshoot - overshoot.mean())
                 reach = np.inf if agent == roles.seeker else diversity.reach[agent]  # it has another aim than to go far
                 learner.return_to_furthest(diversity.expedition.rarity, reach)
             elif self._has_roles and roles.is_on_trial(diversity.captains[agent]):
                 learner.return_to_find(rollout)
             elif self.kernel == "js" and self.n_agents > 1 and not self._has_roles:
-                self._repulsion[:, envs[agent]] = diversity.repulsion_advantages(agent, learner, rollout, self.temperature)
+                self._repulsion[:, envs] = diversity.repulsion_advantages(agent, learner, rollout, self.temperature)
 
     def _repulsion_by_row(self) -> np.ndarray:
         """Laid out as the buffer's advantages are, which ``get`` changes."""
@@ -373,7 +372,7 @@ class SVGDEnsemble(SIPPO):
             super().train()
         buffer.advantages = advantages
         self._since_mirrored += self.n_steps * self.n_envs // self._n_local
-        self._mirror(self._crews.by_learner, whole=self._since_mirrored >= _MIRROR_STEPS)
+        mirror(self.agents, self._crews.by_learner, self._exchange, whole=self._since_mirrored >= _MIRROR_STEPS)
         self._since_mirrored *= self._since_mirrored < _MIRROR_STEPS
         for team in split:
             team.merge(divergences)
@@ -405,7 +404,8 @@ class SVGDEnsemble(SIPPO):
         for crew in self._crews.local:
             if was_exploring[crew[0]] and self._diversity.roles.finds[crew[0]]:
                 self.agents[crew[0]]._agent.mark_find()
-        self._mirror({source for agent, source, _ in moves if agent // self._n_local != source // self._n_local}, whole=True)
+        on_other_ranks = {source for agent, source, _ in moves if agent // self._n_local != source // self._n_local}
+        mirror(self.agents, on_other_ranks, self._exchange, whole=True)
         for agent, source, start in moves:
             learner, model = self.agents[agent]._agent, self.agents[source]._agent
             if start != Start.EXPLORE:
@@ -417,9 +417,6 @@ class SVGDEnsemble(SIPPO):
         for agent in np.flatnonzero(self._diversity.exploring).tolist():
             self.agents[agent]._agent.start_exploring(afresh=not was_exploring[agent])
         self._regroup()
-
-    def _mirror(self, agents: Collection[int], whole: bool) -> None:
-        mirror(self.agents, agents, self._exchange, whole)
 
     def credit(self, observations: Any, actions: Any, rewards: Any) -> np.ndarray:
         """That of the best agent. See ``SIPPO.credit``."""
